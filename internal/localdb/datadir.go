@@ -1,0 +1,155 @@
+package localdb
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/semel/semel/keyring"
+)
+
+const (
+	keysFile   = "encryption.keys"
+	logFile    = "postgres.log"
+	homeDir    = "postgres"
+	clusterDir = "data" // within homeDir
+
+	// socketSetting is homeDir as the server sees it. Being relative, it is short and needs no access to parents.
+	socketSetting = ".."
+	logSizeMax    = 16 << 20
+)
+
+// dataDir is an absolute path.
+type dataDir string
+
+func openDataDir(dir string) (dataDir, error) {
+	if dir == "" {
+		dir = DefaultDir()
+	}
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		err = os.MkdirAll(dir, 0o700)
+	}
+	if err != nil {
+		return "", fmt.Errorf("data directory: %w", err)
+	}
+	return dataDir(dir), nil
+}
+
+func (d dataDir) path(names ...string) string {
+	return filepath.Join(string(d), filepath.Join(names...))
+}
+
+// version is the cluster's major version, or 0 if there is no cluster yet.
+func (d dataDir) version() (int, error) {
+	if _, err := os.Lstat(d.path(homeDir, clusterDir)); errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	}
+	text, err := os.ReadFile(d.path(homeDir, clusterDir, "PG_VERSION"))
+	if err != nil {
+		return 0, fmt.Errorf("the cluster is unreadable, and was left as it is: %w", err)
+	}
+	version, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil || version <= 0 {
+		return 0, fmt.Errorf("the cluster has an unknown PG_VERSION %q, and was left as it is", text)
+	}
+	return version, nil
+}
+
+// postmaster is what postmaster.pid says; the file outlives a crash.
+type postmaster struct {
+	pid   int
+	port  string
+	ours  bool // started by this package, and not by hand
+	ready bool
+}
+
+func (d dataDir) postmaster() postmaster {
+	text, _ := os.ReadFile(d.path(homeDir, clusterDir, "postmaster.pid"))
+	lines := append(strings.Split(string(text), "\n"), make([]string, 8)...)
+	pid, _ := strconv.Atoi(lines[0])
+	return postmaster{pid: pid, port: lines[3], ours: lines[4] == socketSetting, ready: strings.TrimSpace(lines[7]) == "ready"}
+}
+
+// forgetCrash removes the lock files of a server known to be dead. PostgreSQL would trust the process id in them,
+// which after a reboot or in a container may be a zombie's or another program's.
+func (d dataDir) forgetCrash() error {
+	state := d.postmaster()
+	if !state.ours {
+		return nil
+	}
+	return errors.Join(
+		os.RemoveAll(d.path(homeDir, ".s.PGSQL."+state.port+".lock")),
+		os.Remove(d.path(homeDir, clusterDir, "postmaster.pid")))
+}
+
+func (d dataDir) openLog() (*os.File, error) {
+	return os.OpenFile(d.path(logFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+}
+
+// rotateLog keeps one older log. It copies and truncates, because the server holds the file open.
+func (d dataDir) rotateLog() error {
+	if info, err := os.Stat(d.path(logFile)); err != nil || info.Size() < logSizeMax {
+		return err
+	}
+	text, err := os.ReadFile(d.path(logFile))
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(d.path(logFile+".1"), text, 0o600), os.Truncate(d.path(logFile), 0))
+}
+
+func (d dataDir) logTail() string {
+	text, _ := os.ReadFile(d.path(logFile))
+	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
+	return strings.Join(lines[max(0, len(lines)-8):], "\n")
+}
+
+// EncryptionKeys returns the data directory's key ring, in the form that keyring.Parse reads.
+func (s *Server) EncryptionKeys() (string, error) {
+	text, err := os.ReadFile(s.dir.path(keysFile))
+	if err != nil {
+		return "", fmt.Errorf("the database's encryption keys: %w; put the file back, or set SEMEL_ENCRYPTION_KEYS", err)
+	}
+	return strings.TrimSpace(string(text)), nil
+}
+
+// ensureKeys runs only before a cluster is created, so that a lost key is reported and never replaced by a new one.
+func (d dataDir) ensureKeys() error {
+	if _, err := os.Stat(d.path(keysFile)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return d.writeKeys(keyring.Generate())
+}
+
+func (d dataDir) writeKeys(keys string) error {
+	draft := d.path(keysFile + ".new")
+	if err := os.WriteFile(draft, []byte(keys+"\n"), 0o600); err != nil {
+		return err
+	}
+	return publish(draft, d.path(keysFile))
+}
+
+// publish renames a finished file or directory into place, durably.
+func publish(draft, final string) error {
+	if err := syncPath(draft); err != nil {
+		return err
+	}
+	if err := os.Rename(draft, final); err != nil {
+		return err
+	}
+	return syncPath(filepath.Dir(final))
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return file.Sync()
+}
