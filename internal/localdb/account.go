@@ -22,16 +22,21 @@ func (a account) credential() *syscall.Credential {
 	return &syscall.Credential{Uid: a.UID, Gid: a.GID}
 }
 
+// ownerOf is the zero account if path is missing.
+func ownerOf(path string) account {
+	var stat syscall.Stat_t
+	_ = syscall.Stat(path, &stat)
+	return account{stat.Uid, stat.Gid}
+}
+
 // serverAccount is, for root, the cluster's owner or else an id that no account has: nobody can log in as it, so
 // nobody else can reach the socket or the server's memory.
 func (d dataDir) serverAccount() account {
 	if os.Geteuid() != 0 {
 		return account{}
 	}
-	if info, err := os.Stat(d.path(homeDir, clusterDir)); err == nil {
-		if owner, ok := info.Sys().(*syscall.Stat_t); ok && owner.Uid != 0 {
-			return account{owner.Uid, owner.Gid}
-		}
+	if owner := ownerOf(d.path(homeDir)); owner.UID != 0 {
+		return owner
 	}
 	// Above the ids that useradd gives out, and below systemd's dynamic users.
 	for id := uint32(60900); ; id++ {

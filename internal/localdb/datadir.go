@@ -37,7 +37,16 @@ func openDataDir(dir string) (dataDir, error) {
 	if err != nil {
 		return "", fmt.Errorf("data directory: %w", err)
 	}
-	return dataDir(dir), nil
+	data := dataDir(dir)
+	if owner := ownerOf(dir); os.Geteuid() == 0 && owner.UID != 0 && !exists(data.path(homeDir)) {
+		return "", fmt.Errorf("data directory %s belongs to user %d, who could not use a database made by root; run this command as that user, or name a new directory", dir, owner.UID)
+	}
+	return data, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func (d dataDir) path(names ...string) string {
@@ -46,7 +55,7 @@ func (d dataDir) path(names ...string) string {
 
 // version is the cluster's major version, or 0 if there is no cluster yet.
 func (d dataDir) version() (int, error) {
-	if _, err := os.Lstat(d.path(homeDir, clusterDir)); errors.Is(err, fs.ErrNotExist) {
+	if !exists(d.path(homeDir)) {
 		return 0, nil
 	}
 	text, err := os.ReadFile(d.path(homeDir, clusterDir, "PG_VERSION"))
@@ -120,8 +129,8 @@ func (s *Server) EncryptionKeys() (string, error) {
 
 // ensureKeys runs only before a cluster is created, so that a lost key is reported and never replaced by a new one.
 func (d dataDir) ensureKeys() error {
-	if _, err := os.Stat(d.path(keysFile)); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if exists(d.path(keysFile)) {
+		return nil
 	}
 	return d.writeKeys(keyring.Generate())
 }
