@@ -1,0 +1,66 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/semel/semel/internal/payment"
+)
+
+// readAttempts lets a long listing outlast a busy account's limits, or a passing failure.
+const readAttempts = 5
+
+// Read gets one page of a listing. Unlike a payment's call, it waits and tries again.
+func Read[Page any](ctx context.Context, c *Client, path string, query url.Values) (Page, error) {
+	var none Page
+	for attempt := 1; ; attempt++ {
+		reply := c.Get(ctx, path, query)
+		if page, read := Decode[Page](reply); read && reply.OK() {
+			return page, nil
+		}
+		passing := reply.Status == 0 || reply.Status == http.StatusTooManyRequests || reply.Status >= http.StatusInternalServerError
+		if !passing || attempt == readAttempts {
+			return none, reply.Err("")
+		}
+		select {
+		case <-time.After(max(reply.Undecided("").RetryAfter, time.Duration(attempt)*100*time.Millisecond)):
+		case <-ctx.Done():
+			return none, ctx.Err()
+		}
+	}
+}
+
+// Pages yields the items of each page, from the cursor "" until fetch returns that as the next one.
+func Pages[Item any](fetch func(cursor string) (items []Item, next string, err error)) iter.Seq2[Item, error] {
+	return func(yield func(Item, error) bool) {
+		for cursor := ""; ; {
+			items, next, err := fetch(cursor)
+			if err == nil && next != "" && next == cursor {
+				err = errors.New("the processor gave the same page twice")
+			}
+			if err != nil {
+				var none Item
+				yield(none, err)
+				return
+			}
+			for _, item := range items {
+				if !yield(item, nil) {
+					return
+				}
+			}
+			if cursor = next; cursor == "" {
+				return
+			}
+		}
+	}
+}
+
+// IsOurs reports whether Semel made this reference.
+func IsOurs(reference string) bool {
+	_, ours := payment.ParseReference(reference)
+	return ours
+}
