@@ -99,9 +99,9 @@ func (s *Server) fillCluster(ctx context.Context, r runner) error {
 	if err := run(r.command(ctx, "initdb", args...)); err != nil {
 		return err
 	}
-	create := r.command(ctx, "postgres", "--single", "-D", cluster, "-c", fsync, "-c", "exit_on_error=on", "postgres")
-	create.Stdin = strings.NewReader("CREATE DATABASE " + database + "\n")
-	return run(create)
+	single := r.command(ctx, "postgres", "--single", "-D", cluster, "-c", fsync, "-c", "exit_on_error=on", "postgres")
+	single.Stdin = strings.NewReader("CREATE DATABASE " + database + "\n")
+	return run(single)
 }
 
 // launch starts the server, creating the cluster if need be. The channel is closed when the server has exited.

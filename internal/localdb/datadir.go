@@ -132,15 +132,27 @@ func (d dataDir) ensureKeys() error {
 	if exists(d.path(keysFile)) {
 		return nil
 	}
-	return d.writeKeys(keyring.Generate())
+	return writeKeys(d.path(keysFile), keyring.Generate())
 }
 
-func (d dataDir) writeKeys(keys string) error {
-	draft := d.path(keysFile + ".new")
-	if err := os.WriteFile(draft, []byte(keys+"\n"), 0o600); err != nil {
+func writeKeys(path, keys string) error {
+	return create(path, func(draft *os.File) error {
+		_, err := fmt.Fprintln(draft, keys)
+		return err
+	})
+}
+
+// create makes a file that only its owner can read, and that appears once fill has succeeded.
+func create(path string, fill func(draft *os.File) error) error {
+	draft, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".partial-")
+	if err != nil {
 		return err
 	}
-	return publish(draft, d.path(keysFile))
+	defer os.Remove(draft.Name())
+	if err := errors.Join(fill(draft), draft.Close()); err != nil {
+		return err
+	}
+	return publish(draft.Name(), path)
 }
 
 // publish renames a finished file or directory into place, durably.
