@@ -1,0 +1,80 @@
+// Command baseline takes payments in one of the usual ways, for comparison with Semel. Each way claims the key,
+// writes a payment, calls the sandbox through Semel's own adapter, and stores a ledger entry, an event and the
+// response. None encrypts, audits, keeps metrics or canonicalises the body, all of which Semel pays for.
+package main
+
+import (
+	"context"
+	_ "embed"
+	"net/http"
+	"runtime/debug"
+	"time"
+
+	"github.com/alecthomas/kong"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/semel/semel/internal/processor"
+	"github.com/semel/semel/internal/processor/catalog"
+)
+
+//go:embed schema.sql
+var schema string
+
+// The defaults are the best found on 2 cores; `go run . --systems "river --pool=8"` tries others.
+type settings struct {
+	System      string `arg:"" enum:"textbook,river,dbos"`
+	Listen      string `required:""`
+	DatabaseURL string `required:""`
+	SandboxURL  string `required:""`
+	RedisURL    string
+
+	Pool          int32         `default:"16" help:"PostgreSQL connections."`
+	GCPercent     int           `name:"gc-percent" default:"800"`
+	Workers       int           `default:"256" help:"River jobs that run at once."`
+	FetchCooldown time.Duration `default:"10ms" help:"River's least time between fetches."`
+	PollOnly      bool          `default:"true" help:"River polls instead of listening."`
+}
+
+// takePayment returns the stored response to a request, making the payment if the key is new.
+type takePayment func(context.Context, order) (answer, error)
+
+var systems = map[string]func(context.Context, settings, *shop) (takePayment, error){
+	"textbook": startTextbook,
+	"river":    startRiver,
+	"dbos":     startDBOS,
+}
+
+func main() {
+	var s settings
+	kong.Parse(&s).FatalIfErrorf(s.serve(context.Background()))
+}
+
+func (s settings) serve(ctx context.Context) error {
+	debug.SetGCPercent(s.GCPercent)
+	config, err := pgxpool.ParseConfig(s.DatabaseURL)
+	if err != nil {
+		return err
+	}
+	config.MaxConns, config.MinConns = s.Pool, s.Pool
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return err
+	}
+	if _, err := pool.Exec(ctx, schema); err != nil {
+		return err
+	}
+	sandbox, err := catalog.New(catalog.Sandbox, processor.Config{BaseURL: s.SandboxURL, Secret: "baseline", Timeout: 30 * time.Second})
+	if err != nil {
+		return err
+	}
+	take, err := systems[s.System](ctx, s, &shop{pool: pool, sandbox: sandbox})
+	if err != nil {
+		return err
+	}
+
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /readyz", func(http.ResponseWriter, *http.Request) {})
+	mux.Handle("POST /v1/payments", take)
+	server := http.Server{Addr: s.Listen, Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	return server.ListenAndServe()
+}
