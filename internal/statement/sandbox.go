@@ -23,3 +23,21 @@ func SandboxRow(line Line) []string {
 		major(line.Gross), major(line.Fee), major(line.Net), string(line.Currency), line.Payout,
 	}
 }
+
+var sandboxLayout = layout{
+	format: Sandbox,
+	headers: map[field][]string{
+		fieldID: {"id"}, fieldType: {"type"}, fieldDate: {"created"}, fieldReference: {"reference"},
+		fieldOperation: {"operation"}, fieldPaymentID: {"payment_id"}, fieldOperationID: {"operation_id"},
+		fieldOrderID: {"order_id"}, fieldGross: {"gross"}, fieldFee: {"fee"}, fieldNet: {"net"},
+		fieldCurrency: {"currency"}, fieldPayout: {"payout"},
+	},
+	signs: [][]field{{fieldID, fieldType, fieldDate, fieldReference, fieldOperation, fieldGross, fieldFee, fieldNet, fieldCurrency}},
+	start: func(t *table) (func(*entry), func()) {
+		return func(e *entry) {
+			t.readAmounts(e, 1)
+			e.Kind = kindOf(e.Type, commonKinds)
+			e.content = append(e.content, e.Reference, e.Operation, e.PaymentID, e.OperationID)
+		}, nil
+	},
+}

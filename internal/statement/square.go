@@ -1,0 +1,37 @@
+package statement
+
+import "github.com/semel/semel/internal/money"
+
+var squareLayout = layout{
+	format: SquareTransactions,
+	headers: map[field][]string{
+		fieldDate: {"Date"}, fieldTime: {"Time"}, fieldZone: {"Time Zone"}, fieldType: {"Event Type"},
+		fieldGross: {"Total Collected"}, fieldFee: {"Fees"}, fieldNet: {"Net Total"}, fieldCurrency: {"Currency"},
+		fieldCash: {"Cash"}, fieldGiftCard: {"Square Gift Card"}, fieldOtherTender: {"Other Tender"},
+		fieldReference: {"Transaction ID"}, fieldPaymentID: {"Payment ID"}, fieldOrderID: {"Order Reference ID", "Reference ID"},
+		fieldOperation: {"Refund Reason"}, fieldText: {"Description"}, fieldPayout: {"Deposit ID"}, fieldPayoutDate: {"Deposit Date"},
+	},
+	signs: [][]field{{fieldDate, fieldGross, fieldNet}, {fieldDate, fieldReference, fieldFee, fieldNet}},
+	start: func(t *table) (func(*entry), func()) {
+		t.symbolCurrency = map[string]money.Currency{"$": "USD", "¥": "JPY"}
+		return func(e *entry) {
+			t.readAmounts(e, -1)
+			if e.Kind = Charge; t.has(fieldType) {
+				e.Kind = kindOf(e.Type, commonKinds)
+			} else if e.Gross < 0 {
+				e.Kind = Refund
+			}
+			// What was paid in cash or by voucher is listed, but never reaches Square's balance.
+			outside := t.amount(fieldCash, e.Currency) + t.amount(fieldGiftCard, e.Currency) + t.amount(fieldOtherTender, e.Currency)
+			if outside == e.Gross && e.Fee == 0 {
+				e.Kind = NoMoney
+			} else if e.Fee == 0 || outside != e.Gross {
+				e.Gross, e.Net = e.Gross-outside, e.Net-outside
+			}
+			// A refund repeats the sale's ids, so neither is the row's own.
+			sale := t.identifier(fieldReference)
+			e.refer(sale)
+			e.content = append(e.content, sale, e.PaymentID)
+		}, nil
+	},
+}

@@ -1,0 +1,210 @@
+package statement
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/semel/semel/internal/money"
+	"github.com/semel/semel/internal/payment"
+)
+
+const (
+	// Remembering which lines came before takes about 25 bytes each.
+	maxEntries  = 20_000_000
+	maxWarnings = 100
+	// Leaves room to add one more amount, or a balance, to a total.
+	maxTotal = 1 << 62
+)
+
+// tally takes the entries of a file: it identifies them, adds them up and hands them on.
+type tally struct {
+	each    func(Line) error
+	totals  map[money.Currency]*Total
+	entries int
+	// seen counts entries by the start of their identity's hash.
+	seen     map[[8]byte]uint32
+	scratch  []byte
+	warnings []string
+	unlisted int
+	doubted  bool
+}
+
+func newTally(each func(Line) error) *tally {
+	return &tally{each: each, totals: map[money.Currency]*Total{}, seen: map[[8]byte]uint32{}, warnings: []string{}}
+}
+
+// entry is a line with what its format knows beyond it.
+type entry struct {
+	Line
+	// credit and debit are what the entry adds to the file's totals.
+	credit, debit int64
+	// series is where ID is unique. Two formats that list the same rows share one.
+	series string
+	// content is what tells the entry from others, besides its account, amount and time, when it has no ID. It must
+	// be the same in every file that lists the entry.
+	content []string
+}
+
+// count makes amount the entry's share of the totals.
+func (e *entry) count(amount int64) { e.credit, e.debit = max(amount, 0), max(-amount, 0) }
+
+// move sets the amounts of an entry without a fee.
+func (e *entry) move(amount int64) {
+	e.Gross, e.Net = amount, amount
+	e.count(amount)
+}
+
+// negate turns the line round, and leaves its share of the totals as the file printed it.
+func (e *entry) negate() {
+	e.Gross, e.Fee, e.Net, e.Original.Amount = -e.Gross, -e.Fee, -e.Net, -e.Original.Amount
+}
+
+// refer adds a reference, unless it is a format's way of saying that there is none.
+func (e *entry) refer(references ...string) {
+	// A bank's batch may name thousands of transfers; a payout is never one of them.
+	const maxReferences = 64
+	for _, reference := range references {
+		reference = tidy(reference)
+		switch strings.ToUpper(reference) {
+		case "", "NONREF", "NOTPROVIDED", "EREF", "KREF+":
+		default:
+			if len(e.References) < maxReferences && !slices.Contains(e.References, reference) {
+				e.References = append(e.References, reference)
+			}
+		}
+	}
+}
+
+// findNames takes Semel's reference and operation name from any text that holds them as whole words.
+func (e *entry) findNames(text string) {
+	const shortestName = 28
+	if len(text) < shortestName {
+		return
+	}
+	for word := range strings.FieldsFuncSeq(text, func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) }) {
+		if len(word) < shortestName || word[0]|0x20 != 's' {
+			continue
+		}
+		word = strings.ToLower(word)
+		if word[1] == 'o' && e.Operation == "" && payment.IsOperationName(word) {
+			e.Operation = word
+		} else if word[1] == 'm' && e.Reference == "" {
+			if _, ours := payment.ParseReference(word); ours {
+				e.Reference = word
+			}
+		}
+	}
+}
+
+// tidy turns every run of spaces and control characters into one space, and drops those at the ends.
+func tidy(text string) string {
+	plain := !strings.HasPrefix(text, " ") && !strings.HasSuffix(text, " ")
+	for i := 0; plain && i < len(text); i++ {
+		plain = text[i] > ' ' && text[i] < 0x7f || text[i] == ' ' && text[i-1] != ' '
+	}
+	if plain {
+		return text
+	}
+	blank := func(c rune) bool { return unicode.IsSpace(c) || unicode.IsControl(c) }
+	return strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "\uFFFD"), blank), " ")
+}
+
+func (r *reader) add(e *entry) error {
+	e.Format, e.Account, e.Text = r.format, tidy(cmp.Or(e.Account, r.account)), tidy(e.Text)
+	if r.entries++; r.entries > maxEntries {
+		return faultAt(e.Number, "the file has more than %d entries; split it", maxEntries)
+	}
+	total := r.totals[e.Currency]
+	if total == nil {
+		total = &Total{Currency: e.Currency}
+		r.totals[e.Currency] = total
+	}
+	total.Entries++
+	total.Credit += e.credit
+	total.Debit += e.debit
+	if total.Credit > maxTotal || total.Debit > maxTotal {
+		return faultAt(e.Number, "the total in %s is too large", e.Currency)
+	}
+	if e.Net != e.Gross-e.Fee {
+		r.warn(e.Number, "gross %s less fee %s is not the net, %s", e.money(e.Gross), e.money(e.Fee), e.money(e.Net))
+	}
+	if r.each == nil && e.ID == "" {
+		return nil
+	}
+	r.identify(e)
+	if r.each == nil {
+		return nil
+	}
+	return r.each(e.Line)
+}
+
+func (e *entry) money(amount int64) money.Money {
+	return money.Money{Amount: amount, Currency: e.Currency}
+}
+
+// identify sets Key and Repeat. Keys are stored, so a change here makes old files count again.
+func (t *tally) identify(e *entry) {
+	identity := append(append(t.scratch[:0], cmp.Or(e.series, string(e.Format))...), 0)
+	if e.ID != "" {
+		identity = append(identity, e.ID...)
+	} else {
+		// The clock as the file shows it, so that another --time-zone gives the same Key, and only to the minute,
+		// because a spreadsheet drops seconds.
+		_, offset := e.Time.Zone()
+		identity = binary.AppendVarint(append(identity, 0), (e.Time.Unix()+int64(offset))/60)
+		identity = append(binary.AppendVarint(identity, e.Gross), e.Currency...)
+		identity = append(append(identity, e.Account...), 0)
+		for _, part := range e.content {
+			// Banks wrap and pad the same text differently from one export to the next.
+			identity = append(append(identity, strings.ReplaceAll(tidy(part), " ", "")...), 0)
+		}
+	}
+	t.scratch = identity
+	hash := sha256.Sum256(identity)
+	earlier := t.seen[[8]byte(hash[:])]
+	t.seen[[8]byte(hash[:])]++
+	if earlier > 0 && e.ID != "" {
+		e.Repeat = int(earlier)
+		t.warn(e.Number, "the id %s is also on an earlier line", quote(e.ID))
+	} else if earlier > 0 {
+		hash = sha256.Sum256(binary.BigEndian.AppendUint32(hash[:], earlier))
+	}
+	e.Key = Key(hash[:])
+}
+
+func (t *tally) warn(line int, format string, args ...any) {
+	if len(t.warnings) >= maxWarnings {
+		t.unlisted++
+		return
+	}
+	t.warnings = append(t.warnings, faultAt(line, format, args...).Error())
+}
+
+// doubt reports a fault that spoils a line but not the totals. When only those are wanted it is one warning.
+func (t *tally) doubt(line int, fault error) error {
+	if fault == nil || t.each != nil {
+		return placed(line, fault)
+	}
+	if !t.doubted {
+		t.doubted = true
+		t.warnings = append(t.warnings, placed(line, fault).Error()+"; the totals stand, but the file cannot be imported so")
+	}
+	return nil
+}
+
+func (t *tally) summary(format Format) Summary {
+	summary := Summary{Format: format, Totals: []Total{}, Warnings: t.warnings}
+	for _, currency := range slices.Sorted(maps.Keys(t.totals)) {
+		summary.Totals = append(summary.Totals, *t.totals[currency])
+	}
+	if t.unlisted > 0 {
+		summary.Warnings = append(summary.Warnings, fmt.Sprintf("and %d more warnings", t.unlisted))
+	}
+	return summary
+}
