@@ -4,7 +4,7 @@ set -euo pipefail
 # shellcheck source=.ci/lib.sh
 . "$(dirname "$0")/../lib.sh"
 
-apt_install ca-certificates curl gcc git libc6-dev pgbouncer postgresql redis-server redis-sentinel
+apt_install ca-certificates curl gcc git jq libc6-dev pgbouncer postgresql redis-server redis-sentinel
 
 version=2.12.2
 lint=$SEMEL_TOOLS/bin/golangci-lint

@@ -41,7 +41,7 @@ func Backup(ctx context.Context, dir, file string, withKeys bool) error {
 		return err
 	}
 	return create(file, func(draft *os.File) error {
-		dump.Stdout = draft
+		dump.Args = append(dump.Args, "--file", draft.Name())
 		if err := run(dump); err != nil || !withKeys {
 			return err
 		}
