@@ -74,7 +74,7 @@ type Store interface {
 	Acquire(ctx context.Context, lease Lease) (won bool, err error)
 	// Resume takes over a Resumable key if it still belongs to the previous owner.
 	Resume(ctx context.Context, lease Lease, previous [16]byte) (won bool, err error)
-	// Renew writes the lease's Duration and Resumable; a zero Duration ends it. It needs an unanswered key with the
+	// Renew writes the lease's Duration and Resumable; zero or less ends it. It needs an unanswered key with the
 	// same Owner, even if the lease has ended, and otherwise returns ErrLeaseLost.
 	Renew(ctx context.Context, lease Lease) error
 	// Complete stores the answer, on the same terms as Renew. The owner may repeat it, which changes nothing.
@@ -117,6 +117,7 @@ type Visit struct {
 	Answer *Record
 	// Busy says that another request holds the lock. It is only advice.
 	Busy bool
-	// Leave, if not nil, is called once: with the key's answer to keep, or with nil to unlock. It must not block.
+	// Leave, if not nil, takes the answer to keep, or nil to unlock. It must not block. It is called once, or after
+	// a Busy visit at most once.
 	Leave func(answer *Record)
 }
