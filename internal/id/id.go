@@ -2,7 +2,9 @@
 package id
 
 import (
+	"bytes"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/base32"
 	"encoding/binary"
 	"fmt"
@@ -79,8 +81,17 @@ func (p Prefix) Parse(text string) (ID, error) {
 }
 
 // Token returns the prefix followed by so many random bytes, for names and secrets that need no order.
-func (p Prefix) Token(bytes int) string {
-	raw := make([]byte, bytes)
+func (p Prefix) Token(size int) string {
+	raw := make([]byte, size)
 	_, _ = rand.Read(raw)
 	return string(p) + "_" + Encoding.EncodeToString(raw)
+}
+
+// Before reports whether id sorts before other.
+func (id ID) Before(other ID) bool { return bytes.Compare(id[:], other[:]) < 0 }
+
+// Named returns the ID that always stands for name, such as that of a periodic job.
+func Named(name string) ID {
+	sum := sha256.Sum256([]byte(name))
+	return ID(sum[:len(ID{})])
 }

@@ -94,3 +94,8 @@ func (b Balances) Add(e Entry) {
 		}
 	}
 }
+
+// PaymentKinds lists the kinds that a payment's own state accounts for.
+func PaymentKinds() []Kind {
+	return []Kind{Hold, HoldReleased, Capture, CaptureReturned, Refund, RefundReturned, DisputeOpened, DisputeWon, DisputeLost}
+}

@@ -24,9 +24,13 @@ func ParseCurrency(code string) (Currency, error) {
 	return Currency(upper), nil
 }
 
-// Decimals is the number of digits after the point: 2 for USD, 0 for KRW, 3 for KWD.
+// Decimals is the number of digits after the point: 2 for USD, 0 for KRW, 3 for KWD. A withdrawn currency,
+// which only old statements have, gets 2.
 func (c Currency) Decimals() int {
-	digits, _ := currency.GetDigits(string(c))
+	digits, known := currency.GetDigits(string(c))
+	if !known {
+		return 2
+	}
 	return int(digits)
 }
 

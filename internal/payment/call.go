@@ -38,6 +38,8 @@ func (r Root) Derive(label string) Root {
 type Instrument struct {
 	// Method is the processor's token or saved method. Empty means that the buyer chooses in the browser.
 	Method string `json:"method,omitzero"`
+	// Chosen is true when Method came with a confirmation, after the first step.
+	Chosen bool `json:"chosen,omitzero"`
 	// Details is what the browser brought back from an Action.
 	Details   jsontext.Value `json:"details,omitzero"`
 	ReturnURL string         `json:"return_url,omitzero"`

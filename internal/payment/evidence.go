@@ -41,8 +41,8 @@ const (
 	FactCapturePending FactKind = "capture_pending"
 	// FactCaptured: Money is the whole amount taken. It implies FactAuthorized.
 	FactCaptured FactKind = "captured"
-	// FactCaptureFailed: carries Failure. After FactCaptured it means that the money was taken back, as when a
-	// bank returns a debit; so it must name the capture (Operation or ID) or be about the whole charge.
+	// FactCaptureFailed: carries Failure. With Money it also undoes a FactCaptured: the money was taken back, as
+	// when a bank returns a debit.
 	FactCaptureFailed FactKind = "capture_failed"
 	FactVoidPending   FactKind = "void_pending"
 	// FactVoided: nothing is held or taken, and nothing ever can be, whoever ended it. "Not found" is not this.
@@ -76,6 +76,8 @@ type Fact struct {
 	Failure *Failure `json:"failure,omitzero"`
 	// StillPayable marks a decline that leaves an object on which the buyer could yet pay. It is voided first.
 	StillPayable bool `json:"still_payable,omitzero"`
+	// Captures marks a FactAuthorized that for a charge is also the capture, where one event serves for both.
+	Captures bool `json:"captures,omitzero"`
 	// ExpiresAt is when the hold lapses.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 }
@@ -83,9 +85,9 @@ type Fact struct {
 // Action tells the buyer's browser what to do next.
 type Action struct {
 	Type         string         `json:"type" doc:"What the browser must do; each processor's page lists its types."`
-	URL          string         `json:"url,omitzero" required:"false" doc:"Where to send the buyer."`
-	ClientSecret string         `json:"client_secret,omitzero" required:"false" doc:"For the processor's browser library. Left out of events."`
-	Data         jsontext.Value `json:"data,omitzero" required:"false" doc:"For the processor's browser library. Left out of events."`
+	URL          string         `json:"url,omitzero" doc:"Where to send the buyer."`
+	ClientSecret string         `json:"client_secret,omitzero" doc:"For the processor's browser library. Left out of events."`
+	Data         jsontext.Value `json:"data,omitzero" doc:"For the processor's browser library. Left out of events."`
 }
 
 // Failure says why a processor refused.

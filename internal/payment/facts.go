@@ -45,6 +45,9 @@ func (t *Transition) applyFact(fact Fact, own *Attempt) error {
 	case FactPrepared, FactActionRequired, FactPending:
 		t.progress(fact, own)
 	case FactAuthorized:
+		if fact.Captures && !t.Manual {
+			return t.captured(fact, own)
+		}
 		return t.authorized(fact)
 	case FactDeclined:
 		t.decline(fact)
@@ -273,7 +276,7 @@ func (t *Transition) captureFailed(fact Fact, own *Attempt) {
 		capture.Refused, t.Parked = true, ""
 		return
 	}
-	if t.Returned || t.Manual && t.Captured == 0 {
+	if fact.Money.Amount == 0 || t.Returned || t.Manual && t.Captured == 0 {
 		return
 	}
 	if t.Captured > 0 {

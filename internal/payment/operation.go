@@ -145,6 +145,14 @@ func (p *Payment) openOperation(kinds ...Kind) *Operation {
 	return p.at(p.find(func(op *Operation) bool { return op.Open() && slices.Contains(kinds, op.Kind) }))
 }
 
+// OutOfOurHands reports whether operation n waits for the buyer or the processor, so that its caller need not wait.
+func (p *Payment) OutOfOurHands(n int) bool {
+	if p.Operations[n].Kind == Confirm {
+		n = 0
+	}
+	return p.Operations[n].Acknowledged()
+}
+
 // OperationByRoot finds the operation that an identical request has already made.
 func (p *Payment) OperationByRoot(root Root) (n int, found bool) {
 	if root == p.Root {
@@ -175,4 +183,15 @@ func (p *Payment) Call(n int) *Call {
 		call.Since = p.ID.Time()
 	}
 	return call
+}
+
+// CallFor returns the call that accepting operation n has queued, or nil if there is none.
+func (p *Payment) CallFor(n int) *Call {
+	if p.Operations[n].Kind == Confirm {
+		n = 0
+	}
+	if p.Operations[n].Phase != queued {
+		return nil
+	}
+	return p.Call(n)
 }

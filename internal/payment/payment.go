@@ -106,8 +106,7 @@ const (
 	disputeLost   = "lost"
 )
 
-// Clone returns a copy that a Transition on p leaves alone.
-func (p *Payment) Clone() *Payment {
+func (p *Payment) clone() *Payment {
 	clone := *p
 	clone.Operations = slices.Clone(p.Operations)
 	clone.Disputes = slices.Clone(p.Disputes)

@@ -24,8 +24,8 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return r.Detail }
 
-// ErrNothingToResolve means that no operation of the payment is undecided.
-var ErrNothingToResolve = errors.New("the payment has no undecided operation")
+// ErrNothingToResolve means that the operation which an operator looked at is decided already.
+var ErrNothingToResolve = errors.New("nothing to resolve: the operation is decided")
 
 // NextAttempt decides whether an order whose payments are earlier may have another, and returns its number.
 func NextAttempt(earlier []*Payment) (int16, error) {
@@ -63,7 +63,7 @@ func (t *Transition) Confirm(request Request, brought Instrument) (int, error) {
 		} else {
 			t.Instrument.Details = brought.Details
 			if brought.Method != "" {
-				t.Instrument.Method = brought.Method
+				t.Instrument.Method, t.Instrument.Chosen = brought.Method, true
 			}
 			t.opening().nextStep(t.when.Now)
 		}
@@ -163,9 +163,12 @@ func (t *Transition) busy() error {
 	return refusal
 }
 
-// Recheck asks the processor at once, and lets a parked payment try again.
+// Await hands an undecided operation that has no caller to one whose request turns out to be the same.
+func (t *Transition) Await(n int, ticket Ticket) { t.Operations[n].Ticket = ticket }
+
+// Recheck ends the wait for a retry, and lets a parked payment try again.
 func (t *Transition) Recheck() {
-	t.Parked, t.recheck = "", true
+	t.Parked = ""
 	if op := t.at(t.head()); op != nil && op.Phase == queued {
 		op.DueAt = time.Time{}
 		if !op.InDoubt {
@@ -177,9 +180,8 @@ func (t *Transition) Recheck() {
 
 // Resolve takes an operator's word, from the processor's dashboard or support, for the outcome of the undecided
 // operation. It enters as evidence like any other. reference is the processor's name for what succeeded.
-func (t *Transition) Resolve(success bool, reference string) error {
-	n := t.undecided()
-	if n < 0 {
+func (t *Transition) Resolve(n int, success bool, reference string) error {
+	if n < 0 || n != t.Undecided() {
 		return ErrNothingToResolve
 	}
 	op, call := &t.Operations[n], t.Call(n)
@@ -207,10 +209,10 @@ func (t *Transition) Resolve(success bool, reference string) error {
 	return nil
 }
 
-// undecided returns the operation that an operator's word would be about, or -1.
-func (t *Transition) undecided() int {
-	if n := t.head(); n >= 0 {
+// Undecided returns the operation that an operator's word would be about, or -1.
+func (p *Payment) Undecided() int {
+	if n := p.head(); n >= 0 {
 		return n
 	}
-	return t.find((*Operation).Acknowledged)
+	return p.find((*Operation).Acknowledged)
 }

@@ -154,7 +154,10 @@ func (t *Transition) maySend(op *Operation) bool {
 
 // head returns the operation whose turn it is, or -1. Operations go out one at a time.
 func (p *Payment) head() int {
-	return p.find(func(op *Operation) bool { return op.Phase == queued || op.Phase == sending })
+	if n := p.find(func(op *Operation) bool { return op.Phase == sending }); n >= 0 {
+		return n
+	}
+	return p.find(func(op *Operation) bool { return op.Phase == queued })
 }
 
 func (t *Transition) plan() Plan {
@@ -172,6 +175,8 @@ func (t *Transition) plan() Plan {
 		return t.planWait()
 	case t.when.Now.Before(op.DueAt):
 		return Plan{WakeAt: t.noLaterThanWatchEnd(op.DueAt)}
+	case t.when.NoCalls:
+		return Plan{WakeAt: t.when.Now}
 	case t.resend != n && (op.InDoubt || op.Kind == Void && t.watching() && op.Tries > 0):
 		// Looking first keeps even a processor that forgets keys early from acting twice.
 		return Plan{Attempt: t.attempt(n, true)}
@@ -205,11 +210,8 @@ func (t *Transition) planWait() Plan {
 			waiting = append(waiting, n)
 		}
 	}
-	switch {
-	case len(waiting) > 0 && (t.poll || t.recheck):
-		return Plan{Attempt: t.attempt(waiting[t.when.Now.UnixMicro()%int64(len(waiting))], true)}
-	case t.recheck:
-		return Plan{Attempt: t.attempt(0, true)}
+	if len(waiting) > 0 && t.poll && !t.when.NoCalls {
+		return Plan{Attempt: t.attempt(waiting[t.when.Now.UnixMilli()%int64(len(waiting))], true)}
 	}
 	var wake time.Time
 	if len(waiting) > 0 {

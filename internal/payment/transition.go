@@ -21,10 +21,12 @@ type Conditions struct {
 	Credential int32
 	// WatchWindow is how long an abandoned payment stays unknown when the processor finds nothing.
 	WatchWindow time.Duration
+	// NoCalls leaves whatever is due to the outbox, because this process is full, stopping or only a command.
+	NoCalls bool
 }
 
 // Transition is the one door through which a payment changes. Begin one, call its methods, then Conclude.
-// It changes the payment in place, so a payment whose commit fails must be loaded again.
+// It works on a copy, so a payment that has been loaded or committed never changes.
 type Transition struct {
 	*Payment
 	when   Conditions
@@ -34,8 +36,8 @@ type Transition struct {
 	events  []Event
 	// resend is the operation that a look-up has just failed to decide.
 	resend int
-	// poll asks for a look-up if nothing is due to be sent; recheck asks for one in any case.
-	poll, recheck bool
+	// poll asks for a look-up of whatever waits for the buyer or the processor.
+	poll bool
 }
 
 // Event announces a change. Its data is the refund or dispute numbered Part for those types, else the payment.
@@ -62,7 +64,7 @@ type Result struct {
 
 // Begin starts a transition of p.
 func Begin(p *Payment, when Conditions) *Transition {
-	return &Transition{Payment: p, when: when, before: p.Clone(), resend: -1}
+	return &Transition{Payment: p.clone(), when: when, before: p, resend: -1}
 }
 
 // Announce adds an event about the payment that the rules themselves cannot know of.

@@ -1,0 +1,50 @@
+// Package migrate brings a PostgreSQL schema up to date, once however many processes start together.
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
+)
+
+// ErrNewerSchema means that a later release has migrated the database.
+var ErrNewerSchema = errors.New("the database was migrated by a newer release")
+
+// Up applies the goose migrations in files, and records them in schema.migrations.
+func Up(ctx context.Context, pool *pgxpool.Pool, schema string, files fs.FS) error {
+	// goose gets connections of its own, so that the lock's holder never waits for the caller's pool.
+	db := stdlib.OpenDB(*pool.Config().ConnConfig)
+	defer func() { _ = db.Close() }()
+	provider, err := goose.NewProvider(goose.DialectPostgres, db, files, goose.WithTableName(schema+".migrations"))
+	if err != nil {
+		return err
+	}
+	// A transaction's lock, unlike a session's or a lease, works through PgBouncer and ends with its holder.
+	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		var exists bool
+		err := tx.QueryRow(ctx, `SELECT to_regnamespace($1) IS NOT NULL FROM pg_advisory_xact_lock(hashtext('migrate ' || $1))`, schema).Scan(&exists)
+		if err == nil && !exists {
+			_, err = db.ExecContext(ctx, "CREATE SCHEMA IF NOT EXISTS "+pgx.Identifier{schema}.Sanitize())
+		}
+		if err != nil {
+			return fmt.Errorf("migrating schema %s: %w", schema, err)
+		}
+		current, target, err := provider.GetVersions(ctx)
+		if err == nil && current > target {
+			err = fmt.Errorf("%w: it is at version %d, and this release knows %d; upgrade this program", ErrNewerSchema, current, target)
+		}
+		if err == nil {
+			_, err = provider.Up(ctx)
+		}
+		if err != nil {
+			return fmt.Errorf("migrating schema %s: %w", schema, err)
+		}
+		return nil
+	})
+}

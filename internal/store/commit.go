@@ -1,0 +1,182 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/semel/semel/internal/batch"
+	"github.com/semel/semel/internal/id"
+	"github.com/semel/semel/internal/telemetry"
+)
+
+// Two writers let one batch run its guards while the other waits for the disk.
+var commitLimits = batch.Limits{Workers: 2, Batch: 512, Queued: 32768}
+
+const (
+	// newWorkQueued is the queue length past which new requests are refused, leaving the rest of the queue to
+	// outcomes that must be recorded.
+	newWorkQueued = 2048
+	// commitWait is how long a caller waits for its commit.
+	commitWait = 5 * time.Second
+	// commitAbandon is when a writer leaves a silent connection. It does not cancel the commit: see writerPool.
+	commitAbandon = 15 * time.Second
+)
+
+type pendingChange = batch.Call[*encoded, struct{}]
+
+// Commit makes a change durable, in one transaction with whatever else is queued. It does not end early with its
+// caller, who could then not know the result.
+func (s *Store) Commit(change *Change) error {
+	if change.Claim != nil && s.commits.Len() > newWorkQueued {
+		return fmt.Errorf("%w: too many commits are queued", ErrUnavailable)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), commitWait)
+	defer cancel()
+	_, err := s.commits.Do(ctx, s.encode(change))
+	return unavailable(err)
+}
+
+// Note records what changed nothing, such as a replay or a refusal, without waiting. Under overload it is dropped,
+// and counted.
+func (s *Store) Note(merchant int32, audit Audit) {
+	if s.commits.Len() > commitLimits.Queued/2 || s.commits.Send(s.encode(&Change{Merchant: merchant, Audits: []Audit{audit}})) != nil {
+		telemetry.AuditNotesDropped.Inc()
+	}
+}
+
+// commitBatch commits what it can. A change that loses a guard fails alone: the batch is rolled back and sent
+// again without it. Losers are rare, because the middleware absorbs duplicates first.
+func (s *Store) commitBatch(calls []*pendingChange) {
+	calls = withoutRivals(calls)
+	for len(calls) > 0 {
+		guard, losers, err := s.callCommit(calls)
+		switch {
+		case err != nil && blamesAChange(err) && len(calls) > 1:
+			s.commitBatch(calls[:len(calls)/2])
+			s.commitBatch(calls[len(calls)/2:])
+			return
+		case err != nil:
+			slog.Error("commit failed", "changes", len(calls), "error", err)
+			batch.Fail(calls, unavailable(err))
+			return
+		case guard == "":
+			telemetry.CommitSize.Observe(float64(len(calls)))
+			return
+		}
+		lost, before := map[string]error{"claim": ErrClaimLost, "version": ErrStale, "fence": ErrFenced}[guard], len(calls)
+		calls = slices.DeleteFunc(calls, func(call *pendingChange) bool {
+			if call.In.lost(losers) {
+				call.Err = lost
+			}
+			return call.Err != nil
+		})
+		if len(calls) == before {
+			batch.Fail(calls, fmt.Errorf("the %s guard named a row that is not in its batch", guard))
+			return
+		}
+	}
+}
+
+// withoutRivals fails each change that guards the same row as an earlier one. Its caller hears only after the
+// batch has run, and so finds the winner's result.
+func withoutRivals(calls []*pendingChange) []*pendingChange {
+	kept := make([]*pendingChange, 0, len(calls))
+	owners := make(map[id.ID]*pendingChange, 3*len(calls))
+	for _, call := range calls {
+		for guarded, conflict := range call.In.exclusive {
+			if owner := owners[guarded]; owner != nil && owner != call && owner.Err == nil {
+				call.Err = conflict
+				break
+			}
+			owners[guarded] = call
+		}
+		if call.Err == nil {
+			kept = append(kept, call)
+		}
+	}
+	return kept
+}
+
+var argumentBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func (s *Store) callCommit(calls []*pendingChange) (guard string, losers map[id.ID]bool, err error) {
+	changes := make([]*encoded, len(calls))
+	for i, call := range calls {
+		changes[i] = call.In
+	}
+	buffer, _ := argumentBuffers.Get().(*[]byte)
+	defer argumentBuffers.Put(buffer)
+	var values [][]byte
+	values, *buffer = arguments(changes, (*buffer)[:0])
+
+	ctx, cancel := context.WithTimeout(context.Background(), commitAbandon)
+	defer cancel()
+	pooled, err := s.writers.Acquire(ctx)
+	if err != nil {
+		return "", nil, err
+	}
+	defer pooled.Release()
+	conn, binary := pooled.Conn().PgConn(), []int16{pgtype.BinaryFormatCode}
+	delete(conn.CustomData(), warned)
+	started := time.Now()
+	result := conn.ExecParams(ctx, "CALL semel.commit_batch($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15)",
+		values, nil, binary, binary).Read()
+	telemetry.CommitSeconds.Observe(time.Since(started).Seconds())
+	if result.Err != nil {
+		s.leaveIfReadOnly(result.Err)
+		return "", nil, result.Err
+	}
+	if warning, found := conn.CustomData()[warned]; found {
+		// PostgreSQL reports a cancelled wait for a synchronous standby as success, with only a warning.
+		return "", nil, fmt.Errorf("the commit may not be replicated: %v", warning)
+	}
+	var lost [][16]byte
+	if err := pooled.Conn().TypeMap().Scan(pgtype.UUIDArrayOID, pgtype.BinaryFormatCode, result.Rows[0][1], &lost); err != nil {
+		return "", nil, err
+	}
+	losers = make(map[id.ID]bool, len(lost))
+	for _, loser := range lost {
+		losers[loser] = true
+	}
+	return string(result.Rows[0][0]), losers, nil
+}
+
+// blamesAChange reports whether the batch was certainly rolled back, because of something in it.
+func blamesAChange(err error) bool {
+	var pgErr *pgconn.PgError
+	// Bad data, a constraint, a deadlock, bad SQL, a limit, or an exception of our own.
+	return errors.As(err, &pgErr) && slices.Contains([]string{"21", "22", "23", "40", "42", "54", "P0"}, pgErr.Code[:2])
+}
+
+// unavailable marks every error that is not about the change or query itself.
+func unavailable(err error) error {
+	var pgErr *pgconn.PgError
+	deadlock := errors.As(err, &pgErr) && pgErr.Code[:2] == "40"
+	if err == nil || blamesAChange(err) && !deadlock ||
+		slices.ContainsFunc([]error{ErrClaimLost, ErrStale, ErrFenced, ErrUnavailable, ErrNotFound}, func(own error) bool { return errors.Is(err, own) }) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// Retry runs decide, which loads and commits, until its change is not stale or ctx ends.
+func Retry(ctx context.Context, decide func() error) error {
+	deadline := time.Now().Add(commitWait)
+	for {
+		err := decide()
+		if !errors.Is(err, ErrStale) {
+			return err
+		}
+		if ctx.Err() != nil || time.Now().After(deadline) {
+			return fmt.Errorf("%w: too many requests change the same row", ErrUnavailable)
+		}
+	}
+}
