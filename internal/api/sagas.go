@@ -1,0 +1,6 @@
+package api
+
+// SagaServices are what the saga routes call.
+type SagaServices struct{}
+
+func (s *Server) sagaRoutes() {}

@@ -1,0 +1,43 @@
+package verify
+
+import "fmt"
+
+// invariant is a rule that SQL can check alone: breaches returns one line of text for each.
+type invariant struct{ name, breaches string }
+
+var invariants = []invariant{
+	{"no ledger entry is missing", gaps("ledger_entries", "0")},
+	{"no audit record is missing", gaps("audit_records", "NULL")},
+	{"no event is missing", gaps("events", "NULL")},
+	{"no ledger entry is altered", `
+		SELECT format('entry %s of merchant number %s', position, merchant) FROM semel.ledger_entries
+		WHERE checksum IS DISTINCT FROM semel.entry_checksum(merchant, position, booked_at, effective_at, amount, subject, processor, debit, credit, part, currency, kind)`},
+	{"no audit record is altered", `
+		SELECT format('record %s of merchant number %s', position, merchant) FROM semel.audit_records
+		WHERE checksum IS DISTINCT FROM semel.audit_checksum(merchant, position, at, subject, version, request_id, action, actor, idempotency_key, detail)`},
+	{"the journals are append-only", `
+		SELECT format('the trigger on %s is missing or disabled', name)
+		FROM unnest(ARRAY['semel.ledger_entries', 'semel.audit_records', 'semel.events', 'semel.payments']) name
+		WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = name::regclass AND tgname = 'append_only' AND tgenabled IN ('O', 'A'))`},
+	{"no order is paid twice", `
+		SELECT format('order %L', min(order_id)) FROM semel.payments p JOIN semel.payment_states s USING (id)
+		WHERE order_digest IN (SELECT order_digest FROM semel.payments GROUP BY 1 HAVING count(*) > 1)
+		  AND status NOT IN ('failed', 'canceled')
+		GROUP BY p.merchant, order_digest HAVING count(*) > 1`},
+	{"no state lacks its payment", `
+		SELECT format('state %s', id) FROM semel.payment_states s
+		WHERE NOT EXISTS (SELECT FROM semel.payments p WHERE p.merchant = s.merchant AND p.id = s.id)`},
+	{"every open idempotency key has work behind it", `
+		SELECT format('key %s', id) FROM idempotency.keys k
+		WHERE expires_at IS NULL AND lease_until IS NULL
+		  AND NOT EXISTS (SELECT FROM semel.outbox o WHERE o.id = (left(k.operation::text, 28) || '00000000')::uuid)`},
+}
+
+// gaps finds positions that are skipped. before is the position ahead of the first: 0, or NULL where retention
+// may have removed the oldest rows.
+func gaps(table, before string) string {
+	return fmt.Sprintf(`
+		SELECT format('positions %%s to %%s of merchant number %%s', previous + 1, position - 1, merchant)
+		FROM (SELECT merchant, position, lag(position, 1, %s::bigint) OVER (PARTITION BY merchant ORDER BY position) AS previous FROM semel.%s) j
+		WHERE position <> previous + 1`, before, table)
+}
