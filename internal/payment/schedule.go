@@ -61,6 +61,7 @@ func (t *Transition) Settle(attempt *Attempt, outcome Outcome) (err error) {
 			own = nil
 		}
 		err = t.apply(outcome.Evidence, own)
+		t.decideOpening()
 	}
 	switch op := &t.Operations[attempt.Operation]; {
 	case !unmoved():
