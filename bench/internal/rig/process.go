@@ -109,7 +109,8 @@ func (p *Process) await(ctx context.Context, ready func() bool) error {
 	return nil
 }
 
-func (p *Process) kill() {
+// Kill ends the process at once.
+func (p *Process) Kill() {
 	_ = p.cmd.Process.Kill() // It may have ended already.
 	<-p.exited
 }

@@ -90,7 +90,7 @@ func (s *Stage) open(ctx context.Context, setup Setup) (err error) {
 // Close kills the stage's processes and drops its database, unless that is kept.
 func (s *Stage) Close() error {
 	for _, process := range slices.Backward(s.processes) {
-		process.kill()
+		process.Kill()
 	}
 	if s.DB != nil {
 		s.DB.Close()
