@@ -6,11 +6,15 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/semel/semel/internal/egress"
 	"github.com/semel/semel/internal/store"
 )
 
 // EventServices are what the event routes call.
-type EventServices struct{}
+type EventServices struct {
+	// Egress calls the URLs that merchants name.
+	Egress *egress.Client
+}
 
 // Event is an event's stored JSON. Its fields only describe that to the OpenAPI document.
 type Event struct {
