@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -68,8 +70,10 @@ type statementLines struct {
 }
 
 func (c *statementLines) Run(ctx context.Context) error {
-	out := jsontext.NewEncoder(os.Stdout)
+	buffered := bufio.NewWriter(os.Stdout)
+	out := jsontext.NewEncoder(buffered)
 	summary, err := c.read(ctx, c.File, func(line statement.Line) error { return json.MarshalEncode(out, &line) })
+	err = cmp.Or(err, buffered.Flush())
 	printStatementWarnings(os.Stderr, summary)
 	return err
 }

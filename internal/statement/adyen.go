@@ -52,6 +52,10 @@ func startAdyen(t *table) (func(*entry), func()) {
 	complete := func(e *entry) {
 		e.Kind = kindOf(e.Type, adyenKinds)
 		readAdyenAmounts(t, e)
+		// Programs that take Adyen's own numbers for decimals save them so. A merchant's reference may really end so.
+		for _, id := range []*string{&e.PaymentID, &e.OperationID, &e.Payout} {
+			*id = strings.TrimSuffix(*id, ".0")
+		}
 		// A fee or payout has a description where a payment has its modification's reference.
 		if e.PaymentID == "" {
 			e.Text, e.OperationID = e.OperationID, ""

@@ -1,6 +1,8 @@
 package statement
 
 import (
+	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -9,12 +11,28 @@ import (
 	"github.com/semel/semel/internal/money"
 )
 
+// withdrawn currencies can no longer be charged, but stand in old statements. Each had two decimals.
+var withdrawn = []money.Currency{"ANG", "ATS", "BGN", "CYP", "DEM", "EEK", "FIM", "FRF", "HRK", "IEP", "LTL", "LVL", "MTL", "NLG", "SIT", "SKK"}
+
+const (
+	notACurrency = "is not an ISO 4217 currency code"
+	notAnAmount  = "is not an amount"
+)
+
 func parseCurrency(code string) (money.Currency, error) {
-	currency, err := money.ParseCurrency(strings.TrimSpace(code))
-	if err != nil {
-		return "", faultAt(0, "%s is not an ISO 4217 currency code", quote(code))
+	upper := strings.ToUpper(strings.TrimSpace(code))
+	if _, err := money.ParseCurrency(upper); err != nil && !slices.Contains(withdrawn, money.Currency(upper)) {
+		return "", faultAt(0, "%s %s", quote(code), notACurrency)
 	}
-	return currency, nil
+	return money.Currency(upper), nil
+}
+
+func decimalsOf(currency money.Currency) int {
+	decimals := currency.Decimals()
+	if decimals == 0 && slices.Contains(withdrawn, currency) {
+		return 2
+	}
+	return decimals
 }
 
 // symbols gives the currency of each sign that may stand beside an amount. A sign that several share has none.
@@ -41,7 +59,7 @@ func isDigit(c rune) bool { return c >= '0' && c <= '9' }
 // splitFigure accepts what people and spreadsheets put around digits: -$1.00, ($1.00), 1,00- EUR, 1.00DB.
 func splitFigure(text string) (figure, bool) {
 	unsigned, negative := strings.CutPrefix(text, "-")
-	if !strings.ContainsFunc(unsigned, func(c rune) bool { return !isDigit(c) && c != '.' && c != ',' }) {
+	if text != "-" && !strings.ContainsFunc(unsigned, func(c rune) bool { return !isDigit(c) && c != '.' && c != ',' }) {
 		return figure{digits: unsigned, negative: negative}, strings.ContainsFunc(unsigned, isDigit)
 	}
 	text = strings.ToUpper(dashes.Replace(width.Fold.String(text)))
@@ -119,9 +137,8 @@ func (f figure) minor(mark byte, currency money.Currency) (int64, string) {
 	if at := strings.IndexByte(whole, mark); at >= 0 {
 		whole, fraction = whole[:at], strings.TrimRight(whole[at+1:], "0")
 	}
-	const notANumber = "is not an amount"
 	if strings.ContainsFunc(fraction, func(c rune) bool { return !isDigit(c) }) {
-		return 0, notANumber
+		return 0, notAnAmount
 	}
 	var amount int64
 	// group counts the digits since a separator. All groups but the first have three, or two in India's middle ones.
@@ -134,13 +151,13 @@ func (f figure) minor(mark byte, currency money.Currency) (int64, string) {
 		case strings.ContainsRune(".,' ", c) && group > 0 && group <= 3 && (!grouped || group >= 2):
 			group, grouped = 0, true
 		default:
-			return 0, notANumber
+			return 0, notAnAmount
 		}
 	}
 	if grouped && group != 3 {
-		return 0, notANumber
+		return 0, notAnAmount
 	}
-	decimals := currency.Decimals()
+	decimals := decimalsOf(currency)
 	if len(fraction) > decimals {
 		return 0, "has more decimals than " + string(currency)
 	}
@@ -159,9 +176,27 @@ func (f figure) minor(mark byte, currency money.Currency) (int64, string) {
 	return amount, ""
 }
 
+var exponentForm = regexp.MustCompile(`^(-?)(\d)[.,](\d+)[Ee]([-+])(\d\d?)$`)
+
+// readExponent accepts 1.2050E+02, but not 1.2E+02: a spreadsheet may have rounded away the digits that it hides.
+func readExponent(text string, currency money.Currency) (amount int64, complaint string) {
+	parts := exponentForm.FindStringSubmatch(text)
+	if parts == nil {
+		return 0, notAnAmount
+	}
+	digits, point := parts[2]+parts[3], 1+number(parts[5])
+	if parts[4] == "-" {
+		digits, point = strings.Repeat("0", number(parts[5]))+digits, 1
+	}
+	if len(digits)-point < decimalsOf(currency) {
+		return 0, "may have been rounded by a spreadsheet; use the file as it was downloaded"
+	}
+	return figure{digits: digits[:point] + "." + digits[point:], negative: parts[1] == "-"}.minor('.', currency)
+}
+
 // parseAmount reads major units in a format whose decimal mark is fixed.
 func parseAmount(text string, mark byte, currency money.Currency) (int64, error) {
-	amount, fault := int64(0), "is not an amount"
+	amount, fault := int64(0), notAnAmount
 	if f, ok := splitFigure(text); ok {
 		amount, fault = f.minor(mark, currency)
 	}

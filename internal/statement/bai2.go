@@ -213,6 +213,11 @@ func (b *bai2) accountHeader() error {
 	}
 	b.bank.currency = currency
 	for len(record.parts) > 0 {
+		if record.parts[0] == "" {
+			// Some banks end a line with one comma too many.
+			record.parts = record.parts[1:]
+			continue
+		}
 		code := record.field()
 		amount, given, err := record.amount()
 		if err != nil {

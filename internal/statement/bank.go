@@ -15,18 +15,18 @@ type bankAccount struct {
 	// balance is the opening balance plus the entries so far.
 	balance int64
 	// dayStart is the balance before the first entry of day.
-	day      time.Time
+	day      string
 	dayStart int64
 }
 
 func (a *bankAccount) open(balance money.Money) {
-	a.currency, a.balance, a.opened, a.day = balance.Currency, balance.Amount, true, time.Time{}
+	a.currency, a.balance, a.opened, a.day = balance.Currency, balance.Amount, true, ""
 }
 
 // book adds an entry that has its amounts and time. bankReference is the bank's name for it, if it gives one.
 func (r *reader) book(a *bankAccount, e *entry, bankReference string) error {
 	e.Level, e.Account = Bank, a.name
-	if day := e.Time.Truncate(24 * time.Hour); !day.Equal(a.day) {
+	if day := e.Time.Format(time.DateOnly); day != a.day {
 		a.day, a.dayStart = day, a.balance
 	}
 	if e.Currency == a.currency {

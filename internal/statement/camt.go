@@ -8,7 +8,6 @@ import (
 	"io"
 	"strings"
 
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
 
 	"github.com/semel/semel/internal/money"
@@ -56,9 +55,9 @@ type camt struct {
 }
 
 func readCamt(r *reader) error {
-	// XML declares its own encoding, which a byte-order mark or the option overrules.
-	text := r.text(cmp.Or(r.encoding, encoding.Nop))
+	text := r.text()
 	c := &camt{reader: r, decoder: xml.NewDecoder(text)}
+	// XML declares its own encoding, which the option overrules. A UTF is known by its byte-order mark.
 	c.decoder.CharsetReader = func(label string, input io.Reader) (io.Reader, error) {
 		if r.encoding != nil || strings.HasPrefix(strings.ToLower(label), "utf") {
 			return input, nil
@@ -76,7 +75,7 @@ func readCamt(r *reader) error {
 			break
 		}
 		if err != nil {
-			return c.fault(err)
+			return c.fault(cmp.Or(text.failure, err))
 		}
 		if err := c.take(token); err != nil {
 			return err

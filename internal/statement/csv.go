@@ -42,7 +42,7 @@ func findCSV(r *reader, head []byte) (*table, error) {
 
 func csvRows(r *reader, separator rune, headerLine int) rows {
 	return func(do func(int, []string) error) error {
-		text := r.text(r.encoding)
+		text := r.text()
 		records := newCSV(text, separator)
 		for line := 0; ; {
 			text.nextRecord()

@@ -135,7 +135,7 @@ func (s *headerSearch) match(line int, cells []string) *header {
 		}
 		// With fewer columns than this, a row's likeness to a format is chance.
 		const convincing = 5
-		if found > s.bestScore && (found >= convincing || h.layout.format == Mapped || s.settings.format != "") {
+		if found > s.bestScore && (found >= convincing && len(lacking) <= 2 || h.layout.format == Mapped || s.settings.format != "") {
 			s.bestScore, s.nearest = found, h.explain(absent, lacking)
 		}
 	}

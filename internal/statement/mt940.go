@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/semel/semel/internal/money"
 )
@@ -16,7 +17,7 @@ var (
 	mt940End         = regexp.MustCompile(`^(-(XXX)?\s*$|-?\}|\{[15]:)`)
 	mt940Balance     = regexp.MustCompile(`^([CD]) ?\d{6} ?([A-Za-z]{3})? *(-?\d[\d,.]*)$`)
 	// Value date, entry date, mark, funds letter, amount, type, and the references.
-	mt940Entry = regexp.MustCompile(`^(\d{6})(\d{4}| {4})? ?(R?[CD])([A-Z])? *(\d+[,.]?\d*)(?:([A-Z].{0,3})(.*))?$`)
+	mt940Entry = regexp.MustCompile(`^(\d{6})(\d{4}| {4})? ?(R?[CD])([A-Z])? *(\d+[,.]?\d*)([A-Z][^/]{0,3})?(.*)$`)
 	// German banks cut :86: into numbered subfields, of which 20 to 29 and 60 to 63 are one text.
 	mt940Subfields = regexp.MustCompile(`^\d{3}\?\d\d`)
 	mt940Subfield  = regexp.MustCompile(`\?\d\d`)
@@ -87,7 +88,7 @@ func (m *mt940) endField() error {
 	case tag == "":
 		return nil
 	case tag == "86" || tag == "NS":
-		m.describe(strings.Join(m.lines, ""))
+		m.describe(unwrap(m.lines))
 		return nil
 	}
 	if err := m.endEntry(); err != nil {
@@ -169,12 +170,12 @@ func mt940Amount(text, mark string, currency money.Currency) (int64, error) {
 func (m *mt940) startEntry() error {
 	lines := m.lines
 	parts := mt940Entry.FindStringSubmatch(strings.TrimSpace(lines[0]))
-	if (parts == nil || parts[6] == "") && len(lines) > 1 {
+	if (parts == nil || parts[6]+parts[7] == "") && len(lines) > 1 {
 		// A few banks wrap the line itself.
 		lines = lines[1:]
 		parts = mt940Entry.FindStringSubmatch(strings.TrimSpace(m.lines[0]) + strings.TrimSpace(lines[0]))
 	}
-	if parts == nil || parts[6] == "" {
+	if parts == nil || parts[6] == "" && !strings.HasPrefix(parts[7], "//") {
 		return faultAt(0, "%s is not an entry: a date, C or D, an amount and a type", quote(m.lines[0]))
 	}
 	e := &entry{Line: Line{Number: m.start, Kind: Other, Type: tidy(parts[6]), Text: strings.Join(lines[1:], " ")}}
@@ -211,6 +212,26 @@ func mt940Day(valueDate, entryDate string) (time.Time, error) {
 		year = value.AddDate(1, 0, 0)
 	}
 	return compactDay(year.Format("06") + entryDate)
+}
+
+// unwrap joins the lines of an :86:. Banks break it in the middle of a word when a line is full, so only a line that
+// is shorter than the widest ended at a word.
+func unwrap(lines []string) string {
+	// The narrowest that banks wrap at. The first line may be shorter by its tag.
+	widest := 27
+	for _, line := range lines {
+		widest = max(widest, utf8.RuneCountInString(line))
+	}
+	var text strings.Builder
+	numbered := mt940Subfields.MatchString(lines[0])
+	for i, line := range lines {
+		text.WriteString(line)
+		width := utf8.RuneCountInString(line)
+		if !numbered && width < widest && (i > 0 || width+len(":86:") < widest) {
+			text.WriteByte(' ')
+		}
+	}
+	return text.String()
 }
 
 // describe adds an :86: to its entry. One that follows a balance describes the statement, and is dropped.

@@ -99,7 +99,7 @@ func (r *reader) read() error {
 	if string(magic) == "PK\x03\x04" {
 		return readWorkbook(r)
 	}
-	head, err := io.ReadAll(io.LimitReader(r.text(r.encoding), headBytes))
+	head, err := io.ReadAll(io.LimitReader(r.text(), headBytes))
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package statement
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -74,12 +75,11 @@ func (s source) raw() io.Reader {
 	return bufio.NewReaderSize(io.NewSectionReader(s, 0, s.content.Size()), 64<<10)
 }
 
-// text decodes the file: by its byte-order mark, else by unmarked, else as UTF-8.
-func (s source) text(unmarked encoding.Encoding) *textReader {
-	if unmarked == nil {
-		unmarked = unicode.UTF8
-	}
-	return &textReader{decoded: transform.NewReader(s.raw(), unicode.BOMOverride(unmarked.NewDecoder()))}
+// text decodes the file by its byte-order mark, else by the option. With neither it passes as it is, and tidy
+// replaces what is not UTF-8.
+func (r *reader) text() *textReader {
+	unmarked := cmp.Or(r.encoding, encoding.Nop)
+	return &textReader{decoded: transform.NewReader(r.raw(), unicode.BOMOverride(unmarked.NewDecoder()))}
 }
 
 // textReader ends every line with \n alone, and fails when one record takes too many bytes.
@@ -90,15 +90,21 @@ type textReader struct {
 	taken int
 	// newlines counts all that have been read, which includes any that the parser has only buffered.
 	newlines int
+	// failure is why reading stopped, for parsers that report that as bad syntax.
+	failure error
 }
 
 func (t *textReader) nextRecord() { t.taken = 0 }
 
 func (t *textReader) Read(p []byte) (int, error) {
 	if t.taken > maxRecordBytes {
-		return 0, faultAt(0, "a record is longer than %d MiB", maxRecordBytes>>20)
+		t.failure = faultAt(0, "a record is longer than %d MiB", maxRecordBytes>>20)
+		return 0, t.failure
 	}
 	n, err := t.decoded.Read(p)
+	if !errors.Is(err, io.EOF) {
+		t.failure = err
+	}
 	if t.afterCR || bytes.IndexByte(p[:n], '\r') >= 0 {
 		kept := p[:0]
 		for _, b := range p[:n] {
@@ -118,7 +124,7 @@ func (t *textReader) Read(p []byte) (int, error) {
 
 // eachLine calls do with every line of the file and its number.
 func (r *reader) eachLine(do func(number int, line string) error) error {
-	text := r.text(r.encoding)
+	text := r.text()
 	lines := bufio.NewReader(text)
 	for number := 1; ; number++ {
 		text.nextRecord()

@@ -1,6 +1,10 @@
 package statement
 
-import "github.com/semel/semel/internal/money"
+import (
+	"strings"
+
+	"github.com/semel/semel/internal/money"
+)
 
 var squareLayout = layout{
 	format: SquareTransactions,
@@ -13,7 +17,7 @@ var squareLayout = layout{
 	},
 	signs: [][]field{{fieldDate, fieldGross, fieldNet}, {fieldDate, fieldReference, fieldFee, fieldNet}},
 	start: func(t *table) (func(*entry), func()) {
-		t.symbolCurrency = map[string]money.Currency{"$": "USD", "¥": "JPY"}
+		t.symbolCurrency = func(symbol string) money.Currency { return squareCurrency(symbol, t.cell(fieldZone)) }
 		return func(e *entry) {
 			t.readAmounts(e, -1)
 			if e.Kind = Charge; t.has(fieldType) {
@@ -34,4 +38,19 @@ var squareLayout = layout{
 			e.content = append(e.content, sale, e.PaymentID)
 		}, nil
 	},
+}
+
+// squareCurrency knows that a Square account has the one currency of its country.
+func squareCurrency(symbol, zoneLabel string) money.Currency {
+	switch zone := labels[strings.ToUpper(zoneLabel)]; {
+	case symbol == "¥":
+		return "JPY"
+	case symbol != "$":
+		return ""
+	case strings.HasPrefix(zone, "Australia/"):
+		return "AUD"
+	case zone == "America/Halifax" || zone == "America/St_Johns" || zone == "America/Regina":
+		return "CAD"
+	}
+	return "USD"
 }

@@ -25,9 +25,12 @@ type table struct {
 	// surveyed is nil until some value could be read two ways.
 	surveyed *survey
 	// symbolCurrency gives the currency that a format means by a sign that several share.
-	symbolCurrency map[string]money.Currency
+	symbolCurrency func(symbol string) money.Currency
+	// Most rows repeat these two cells from the row before.
 	lastCode       string
 	lastCurrency   money.Currency
+	lastPayoutText string
+	lastPayoutDate time.Time
 
 	line  int
 	cells []string
@@ -88,7 +91,7 @@ func cellAt(cells []string, column int) string {
 	return tidy(cells[column])
 }
 
-var totalLabel = regexp.MustCompile(`(?i)^((grand |sub-? ?)?totals?|sum|summe|gesamt|totaal|totale|합계|合計)(:|$| )`)
+var totalLabel = regexp.MustCompile(`(?i)^((grand |sub-? ?)?totals?|sum|summe|gesamt|totaal|totale|합계|合計):?( |$)`)
 
 // isEntry passes over the rows that people add to a table, and fails one whose cells are out of place.
 func (t *table) isEntry() bool {
@@ -102,6 +105,9 @@ func (t *table) isEntry() bool {
 		isAmount := slices.Contains(t.header.columns[fieldOriginal:], first)
 		switch {
 		case totalLabel.MatchString(label):
+			if totalLabel.FindString(label) != label {
+				t.warn(t.line, "the row %s has no date, so it was taken for a total and not counted", quote(label))
+			}
 			return false
 		case len(t.cells) == len(t.folded) && slices.EqualFunc(t.cells, t.folded, func(a, b string) bool { return fold(a) == b }):
 			return false // Two files were joined.
@@ -153,192 +159,4 @@ func (t *table) identifier(f field) string {
 		t.fail(t.doubt(t.line, t.complain(f, "has been rounded by a spreadsheet; use the file as it was downloaded")))
 	}
 	return text
-}
-
-// rowCurrency takes the row's own word, then a sign beside its amount, then the option.
-func (t *table) rowCurrency() money.Currency {
-	if code := t.cell(fieldCurrency); code != "" {
-		if code != t.lastCode {
-			t.lastCode, t.lastCurrency = code, t.currencyIn(fieldCurrency)
-		}
-		return t.lastCurrency
-	}
-	for f := fieldGross; f <= fieldDebit; f++ {
-		if text := t.cell(f); text != "" {
-			written, ok := splitFigure(text)
-			if !ok {
-				t.fail(t.complain(f, "is not an amount"))
-			} else if written.unit != "" {
-				if currency := cmp.Or(written.currency(), t.currency, t.symbolCurrency[written.unit]); currency != "" {
-					return currency
-				}
-			}
-		}
-	}
-	if t.currency == "" {
-		t.fail(faultAt(0, "the row names no currency; set --currency"))
-	}
-	return t.currency
-}
-
-func (t *table) currencyIn(f field) money.Currency {
-	currency, err := money.ParseCurrency(t.cell(f))
-	if err != nil {
-		t.fail(t.complain(f, "is not an ISO 4217 currency code"))
-	}
-	return currency
-}
-
-// amount reads a cell in major units. An empty one is 0.
-func (t *table) amount(f field, currency money.Currency) int64 {
-	text := t.cell(f)
-	if text == "" || t.fault != nil {
-		return 0
-	}
-	written, ok := splitFigure(text)
-	if !ok {
-		t.fail(t.complain(f, "is not an amount"))
-		return 0
-	}
-	mark, open := written.mark()
-	if t.mark != 0 {
-		mark = t.mark
-	} else if open {
-		marks := t.survey().marks
-		switch {
-		case len(marks) == 1:
-			mark = marks[0]
-		case len(marks) == 0 && currency.Decimals() == 0:
-			// Nobody writes three decimals of a won.
-		default:
-			t.fail(t.complain(f, "could be read two ways; set --decimal to point or comma"))
-		}
-	}
-	amount, complaint := written.minor(mark, currency)
-	if complaint != "" {
-		t.fail(t.complain(f, complaint))
-	}
-	return amount
-}
-
-// difference reads a pair of credit and debit columns. Some banks print a debit with a minus and some without, so
-// the column alone decides.
-func (t *table) difference(credit, debit field, currency money.Currency) int64 {
-	out := t.amount(debit, currency)
-	return t.amount(credit, currency) - max(out, -out)
-}
-
-// readAmounts reads gross, fee and net, and works out one that the table lacks. feeSign is -1 where a cost is negative.
-func (t *table) readAmounts(e *entry, feeSign int64) {
-	e.Gross, e.Fee, e.Net = t.amount(fieldGross, e.Currency), feeSign*t.amount(fieldFee, e.Currency), t.amount(fieldNet, e.Currency)
-	hasGross, main := t.cell(fieldGross) != "", fieldNet
-	switch {
-	case t.has(fieldNet):
-	case t.has(fieldCredit) && t.has(fieldDebit):
-		e.Net = t.difference(fieldCredit, fieldDebit, e.Currency)
-		if main = fieldCredit; t.cell(fieldDebit) != "" {
-			main = fieldDebit
-		}
-	default:
-		e.Net, main = e.Gross-e.Fee, fieldGross
-	}
-	if t.cell(main) == "" {
-		t.fail(faultAt(0, "the amount in column %s is missing", quote(t.names[t.header.columns[main]])))
-	}
-	if !hasGross {
-		e.Gross = e.Net + e.Fee
-	} else if !t.has(fieldFee) {
-		e.Fee = e.Gross - e.Net
-	}
-	e.count(e.Net)
-	if code := t.cell(fieldOriginalCurrency); code != "" && t.cell(fieldOriginal) != "" && !strings.EqualFold(code, string(e.Currency)) {
-		currency := t.currencyIn(fieldOriginalCurrency)
-		e.setOriginal(t.amount(fieldOriginal, currency), currency)
-	}
-}
-
-// setOriginal gives the amount the sign of Gross.
-func (e *entry) setOriginal(amount int64, currency money.Currency) {
-	if e.Gross != 0 && amount < 0 != (e.Gross < 0) {
-		amount = -amount
-	}
-	e.Original = money.Money{Amount: amount, Currency: currency}
-}
-
-func (t *table) readTimes(e *entry) {
-	if t.cell(fieldPayoutDate) != "" {
-		e.PayoutDate, _ = t.date(fieldPayoutDate)
-	}
-	if !t.has(fieldDate) {
-		return
-	}
-	day, at := t.date(fieldDate)
-	if day.IsZero() {
-		return
-	}
-	if text := t.cell(fieldTime); text != "" && at.clock == 0 {
-		var ok bool
-		if at.clock, at.zone, ok = parseTimeOfDay(text); !ok {
-			t.fail(t.doubt(t.line, t.complain(fieldTime, "is not a time of day")))
-		}
-		at.hasClock = true
-	}
-	zone := t.cell(fieldZone)
-	if strings.HasSuffix(t.folded[t.header.columns[fieldDate]], "utc") {
-		zone = "UTC"
-	}
-	t.setTime(e, day, at, zone)
-}
-
-// date reads a cell as a day, which is zero after a fault, and the rest of its stamp.
-func (t *table) date(f field) (time.Time, stamp) {
-	at, ok := parseStamp(t.cell(f), t.serialEpoch)
-	allowed := cmp.Or(t.order, anyOrder)
-	day, certain := at.day(allowed)
-	if ok && !certain && t.order == 0 {
-		day, certain = at.day(t.survey().orders)
-	}
-	if ok && certain || t.doubted {
-		return day, at
-	}
-	complaint := "could be read more than one way; set --date-order to dmy, mdy or ymd"
-	if !ok {
-		complaint = "is not a date"
-	} else if at.orders&allowed == 0 {
-		complaint = "is not a date in the order given by --date-order"
-	}
-	t.fail(t.doubt(t.line, t.complain(f, complaint)))
-	return time.Time{}, at
-}
-
-// survey is what all the rows of a table say about how it writes numbers and dates.
-type survey struct {
-	// marks are the decimal marks that some amount certainly uses.
-	marks []byte
-	// orders are those in which every date exists.
-	orders dateOrders
-}
-
-func (t *table) survey() *survey {
-	if t.surveyed != nil {
-		return t.surveyed
-	}
-	s := &survey{orders: anyOrder}
-	t.fail(t.rows(func(_ int, cells []string) error {
-		for _, f := range []field{fieldDate, fieldPayoutDate} {
-			if at, ok := parseStamp(cellAt(cells, t.header.columns[f]), t.serialEpoch); ok {
-				s.orders &= at.orders
-			}
-		}
-		for _, column := range t.header.columns[fieldOriginal:] {
-			if written, ok := splitFigure(cellAt(cells, column)); ok {
-				if mark, _ := written.mark(); mark != 0 && !slices.Contains(s.marks, mark) {
-					s.marks = append(s.marks, mark)
-				}
-			}
-		}
-		return nil
-	}))
-	t.surveyed = s
-	return s
 }

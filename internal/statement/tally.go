@@ -8,10 +8,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/semel/semel/internal/money"
-	"github.com/semel/semel/internal/payment"
 )
 
 const (
@@ -37,82 +35,6 @@ type tally struct {
 
 func newTally(each func(Line) error) *tally {
 	return &tally{each: each, totals: map[money.Currency]*Total{}, seen: map[[8]byte]uint32{}, warnings: []string{}}
-}
-
-// entry is a line with what its format knows beyond it.
-type entry struct {
-	Line
-	// credit and debit are what the entry adds to the file's totals.
-	credit, debit int64
-	// series is where ID is unique. Two formats that list the same rows share one.
-	series string
-	// content is what tells the entry from others, besides its account, amount and time, when it has no ID. It must
-	// be the same in every file that lists the entry.
-	content []string
-}
-
-// count makes amount the entry's share of the totals.
-func (e *entry) count(amount int64) { e.credit, e.debit = max(amount, 0), max(-amount, 0) }
-
-// move sets the amounts of an entry without a fee.
-func (e *entry) move(amount int64) {
-	e.Gross, e.Net = amount, amount
-	e.count(amount)
-}
-
-// negate turns the line round, and leaves its share of the totals as the file printed it.
-func (e *entry) negate() {
-	e.Gross, e.Fee, e.Net, e.Original.Amount = -e.Gross, -e.Fee, -e.Net, -e.Original.Amount
-}
-
-// refer adds a reference, unless it is a format's way of saying that there is none.
-func (e *entry) refer(references ...string) {
-	// A bank's batch may name thousands of transfers; a payout is never one of them.
-	const maxReferences = 64
-	for _, reference := range references {
-		reference = tidy(reference)
-		switch strings.ToUpper(reference) {
-		case "", "NONREF", "NOTPROVIDED", "EREF", "KREF+":
-		default:
-			if len(e.References) < maxReferences && !slices.Contains(e.References, reference) {
-				e.References = append(e.References, reference)
-			}
-		}
-	}
-}
-
-// findNames takes Semel's reference and operation name from any text that holds them as whole words.
-func (e *entry) findNames(text string) {
-	const shortestName = 28
-	if len(text) < shortestName {
-		return
-	}
-	for word := range strings.FieldsFuncSeq(text, func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) }) {
-		if len(word) < shortestName || word[0]|0x20 != 's' {
-			continue
-		}
-		word = strings.ToLower(word)
-		if word[1] == 'o' && e.Operation == "" && payment.IsOperationName(word) {
-			e.Operation = word
-		} else if word[1] == 'm' && e.Reference == "" {
-			if _, ours := payment.ParseReference(word); ours {
-				e.Reference = word
-			}
-		}
-	}
-}
-
-// tidy turns every run of spaces and control characters into one space, and drops those at the ends.
-func tidy(text string) string {
-	plain := !strings.HasPrefix(text, " ") && !strings.HasSuffix(text, " ")
-	for i := 0; plain && i < len(text); i++ {
-		plain = text[i] > ' ' && text[i] < 0x7f || text[i] == ' ' && text[i-1] != ' '
-	}
-	if plain {
-		return text
-	}
-	blank := func(c rune) bool { return unicode.IsSpace(c) || unicode.IsControl(c) }
-	return strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "\uFFFD"), blank), " ")
 }
 
 func (r *reader) add(e *entry) error {
@@ -142,10 +64,6 @@ func (r *reader) add(e *entry) error {
 		return nil
 	}
 	return r.each(e.Line)
-}
-
-func (e *entry) money(amount int64) money.Money {
-	return money.Money{Amount: amount, Currency: e.Currency}
 }
 
 // identify sets Key and Repeat. Keys are stored, so a change here makes old files count again.

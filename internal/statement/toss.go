@@ -44,16 +44,16 @@ const tossZone = "+09:00"
 
 // readToss reads an array, or several in a row as the pages of the API.
 func readToss(r *reader) error {
-	text := r.text(r.encoding)
-	decoder := jsontext.NewDecoder(text)
+	text := r.text()
+	decoder := jsontext.NewDecoder(text, jsontext.AllowInvalidUTF8(true))
 	lineNow := func() int { return 1 + text.newlines - bytes.Count(decoder.UnreadBuffer(), []byte{'\n'}) }
 	fault := func(err error) error {
-		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok && text.failure == nil {
 			unread := decoder.UnreadBuffer()
 			ahead := min(max(syntax.ByteOffset-decoder.InputOffset(), 0), int64(len(unread)))
 			return faultAt(lineNow()+bytes.Count(unread[:ahead], []byte{'\n'}), "the file is not valid JSON: %v", syntax.Err)
 		}
-		return placed(lineNow(), err)
+		return placed(1+text.newlines, cmp.Or(text.failure, err))
 	}
 	for {
 		text.nextRecord()
@@ -87,7 +87,7 @@ func readToss(r *reader) error {
 
 func readTossRow(r *reader, e *entry, value jsontext.Value) error {
 	var row tossRow
-	if err := json.Unmarshal(value, &row); err != nil {
+	if err := json.Unmarshal(value, &row, jsontext.AllowInvalidUTF8(true)); err != nil {
 		where := "the element"
 		if mismatch, ok := errors.AsType[*json.SemanticError](err); ok && mismatch.JSONPointer != "" {
 			where = quote(string(mismatch.JSONPointer))

@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"strings"
-
-	"github.com/semel/semel/internal/money"
+	"time"
 )
 
 var (
@@ -85,18 +84,11 @@ func (v *vss) line(number int, line string) error {
 		v.severalEntities = true
 		v.warn(number, "the file reports on several entities; one that rolls up into another is in the totals twice")
 	}
-	if err := v.setDate(e); err != nil {
+	if err := v.setISOTime(e, v.date, ""); err != nil {
 		return err
 	}
-	e.content = []string{e.Type}
+	e.Payout, e.content = v.entity+"/"+e.Time.Format(time.DateOnly), []string{e.Type}
 	return v.add(e)
-}
-
-// setDate books the entry on the processing date, which also names the day's settlement.
-func (v *vss) setDate(e *entry) error {
-	err := v.setISOTime(e, v.date, "")
-	e.Payout = v.entity + "/" + e.Time.Format("2006-01-02")
-	return err
 }
 
 // readColumns reads the credit, debit and total that end a line. A count may come before them.
@@ -117,10 +109,10 @@ func (v *vss) readColumns(e *entry, text string) (err error) {
 			return err
 		}
 	}
-	e.move(max(amounts[0], -amounts[0]) - max(amounts[1], -amounts[1]))
 	e.credit, e.debit = max(amounts[0], -amounts[0]), max(amounts[1], -amounts[1])
+	e.Gross, e.Net = e.credit-e.debit, e.credit-e.debit
 	if amounts[2] != e.Net {
-		v.warn(e.Number, "the total is %s, but credit less debit is %s", money.Money{Amount: amounts[2], Currency: e.Currency}, e.money(e.Net))
+		v.warn(e.Number, "the total is %s, but credit less debit is %s", e.money(amounts[2]), e.money(e.Net))
 	}
 	return nil
 }

@@ -117,7 +117,7 @@ func (s *settings) setTime(e *entry, day time.Time, at stamp, zoneName string) {
 func (r *reader) setISOTime(e *entry, text, zoneName string) error {
 	at, ok := parseStamp(text, time.Time{})
 	day, certain := at.day(yearFirst)
-	if !ok || !certain || day.Year() < 1970 {
+	if !ok || !certain || day.Year() < 1970 { // A serial number has no epoch here.
 		return r.doubt(e.Number, faultAt(0, "%s is not a date", quote(text)))
 	}
 	r.setTime(e, day, at, zoneName)
