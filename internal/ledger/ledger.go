@@ -9,21 +9,6 @@ import (
 	"github.com/semel/semel/internal/money"
 )
 
-// Account is a line of the chart. The numbers are stored, so they never change.
-type Account int16
-
-// The chart of accounts.
-const (
-	ProcessorBalance Account = 1100
-	DisputedFunds    Account = 1200
-	OwedToBuyers     Account = 2100
-	Sales            Account = 4100
-	Refunds          Account = 4200
-	Chargebacks      Account = 5200
-	Holds            Account = 9100
-	HoldsOffset      Account = 9200
-)
-
 // Kind is the reason for an entry, and decides its accounts.
 type Kind string
 
@@ -40,6 +25,40 @@ const (
 	DisputeLost     Kind = "dispute_lost"
 )
 
+// The kinds that statements post. Their amounts may be negative, which swaps the sides.
+const (
+	Fee Kind = "fee"
+	// Conversion comes in pairs: what the buyer paid leaves the balance, and what the processor settled enters it.
+	Conversion    Kind = "conversion"
+	Payout        Kind = "payout"
+	PayoutArrived Kind = "payout_arrived"
+	Outside       Kind = "outside"
+)
+
+// The kinds that an operator posts to resolve a discrepancy. Their amounts may be negative too.
+const (
+	Adjustment       Kind = "adjustment"
+	PayoutAdjustment Kind = "payout_adjustment"
+)
+
+// The prefixes of the subjects that are not payments.
+const (
+	StatementPrefix   id.Prefix = "stmt"
+	DiscrepancyPrefix id.Prefix = "disc"
+)
+
+// SubjectPrefix says what an entry of this kind is about.
+func (k Kind) SubjectPrefix() id.Prefix {
+	switch k {
+	case Fee, Conversion, Payout, PayoutArrived, Outside:
+		return StatementPrefix
+	case Adjustment, PayoutAdjustment:
+		return DiscrepancyPrefix
+	default:
+		return id.Payment
+	}
+}
+
 // sides gives each kind's debit and credit.
 var sides = map[Kind][2]Account{
 	Hold:            {Holds, HoldsOffset},
@@ -51,6 +70,14 @@ var sides = map[Kind][2]Account{
 	DisputeOpened:   {DisputedFunds, ProcessorBalance},
 	DisputeWon:      {ProcessorBalance, DisputedFunds},
 	DisputeLost:     {Chargebacks, DisputedFunds},
+
+	Fee:              {Fees, ProcessorBalance},
+	Conversion:       {ProcessorBalance, Conversions},
+	Payout:           {PayoutsInTransit, ProcessorBalance},
+	PayoutArrived:    {Bank, PayoutsInTransit},
+	Outside:          {ProcessorBalance, OutsideActivity},
+	Adjustment:       {ProcessorBalance, Adjustments},
+	PayoutAdjustment: {PayoutsInTransit, Adjustments},
 }
 
 // Entry is one movement of money. The store adds its position and booking time.
@@ -68,9 +95,13 @@ type Entry struct {
 	EffectiveAt time.Time
 }
 
-// Post applies the posting rule of kind.
+// Post applies the posting rule of kind. A negative amount swaps the sides.
 func Post(kind Kind, amount money.Money) Entry {
-	return Entry{Kind: kind, Debit: sides[kind][0], Credit: sides[kind][1], Money: amount}
+	debit, credit := sides[kind][0], sides[kind][1]
+	if amount.Amount < 0 {
+		debit, credit, amount.Amount = credit, debit, -amount.Amount
+	}
+	return Entry{Kind: kind, Debit: debit, Credit: credit, Money: amount}
 }
 
 // Owed books the entry as the buyer's money instead of revenue: it was taken after the shop was told that it was not.
