@@ -19,19 +19,12 @@ const KeysSuffix = ".keys"
 // Backup writes a consistent copy of the database in dir to a new file, in pg_dump's custom format, while it is in
 // use. With withKeys, it first writes the encryption keys to a second file. Neither appears until it is whole.
 func Backup(ctx context.Context, dir, file string, withKeys bool) error {
-	data, err := openDataDir(dir)
-	if err != nil {
-		return err
-	}
-	if !exists(data.path(homeDir)) {
-		return fmt.Errorf("there is no database in %s", data)
-	}
 	for _, name := range []string{file, file + KeysSuffix} {
 		if exists(name) {
 			return fmt.Errorf("%s exists already; name a new file", name)
 		}
 	}
-	server, err := Attach(ctx, dir)
+	server, err := AttachExisting(ctx, dir)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package localdb
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -27,10 +28,7 @@ const (
 type dataDir string
 
 func openDataDir(dir string) (dataDir, error) {
-	if dir == "" {
-		dir = DefaultDir()
-	}
-	dir, err := filepath.Abs(dir)
+	dir, err := filepath.Abs(cmp.Or(dir, DefaultDir()))
 	if err == nil {
 		err = os.MkdirAll(dir, 0o700)
 	}

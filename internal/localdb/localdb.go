@@ -11,6 +11,7 @@
 package localdb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -100,6 +101,15 @@ func Attach(ctx context.Context, dir string) (*Server, error) {
 		return nil, err
 	}
 	return use(ctx, &Server{dir: data})
+}
+
+// AttachExisting is Attach for a command that has no use for a new, empty database.
+func AttachExisting(ctx context.Context, dir string) (*Server, error) {
+	dir = cmp.Or(dir, DefaultDir())
+	if !exists(filepath.Join(dir, homeDir)) {
+		return nil, fmt.Errorf("there is no database in %s", dir)
+	}
+	return Attach(ctx, dir)
 }
 
 func use(ctx context.Context, s *Server) (*Server, error) {
