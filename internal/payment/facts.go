@@ -52,23 +52,23 @@ func (t *Transition) applyFact(fact Fact, own *Attempt) error {
 	case FactDeclined:
 		t.decline(fact)
 	case FactCapturePending:
-		t.acknowledge(t.named(Capture, fact, own), fact)
+		t.acknowledge(t.named(Capture, fact), fact)
 	case FactCaptured:
 		return t.captured(fact, own)
 	case FactCaptureFailed:
-		t.captureFailed(fact, own)
+		t.captureFailed(fact)
 	case FactVoidPending:
 		if !t.watching() {
-			t.acknowledge(t.named(Void, fact, own), fact)
+			t.acknowledge(t.named(Void, fact), fact)
 		}
 	case FactVoided:
 		t.voided()
 	case FactVoidFailed:
-		if void := t.at(t.named(Void, fact, own)); void != nil && void.Open() && !t.watching() {
+		if void := t.at(t.named(Void, fact)); void != nil && void.Open() && !t.watching() {
 			t.failOperation(void, fact.Failure)
 		}
 	case FactRefundPending, FactRefunded, FactRefundFailed:
-		return t.refundFact(fact, own)
+		return t.refundFact(fact)
 	case FactDisputeOpened, FactDisputeWon, FactDisputeLost:
 		return t.disputeFact(fact)
 	default:
@@ -78,21 +78,15 @@ func (t *Transition) applyFact(fact Fact, own *Attempt) error {
 }
 
 // named finds the capture, void or refund that a fact is about, or returns -1.
-func (t *Transition) named(kind Kind, fact Fact, own *Attempt) int {
+func (t *Transition) named(kind Kind, fact Fact) int {
 	n := t.find(func(op *Operation) bool {
 		return op.Kind == kind && (fact.ID != "" && op.ID == fact.ID || fact.Operation != "" && op.OurName() == fact.Operation)
 	})
-	switch {
-	case n >= 0 || fact.Operation != "":
+	if n >= 0 || fact.Operation != "" || kind == Refund {
 		return n
-	case kind != Refund:
-		// Only one capture or void is open at a time.
-		return t.find(func(op *Operation) bool { return op.Kind == kind && op.Open() })
-	case own != nil && !own.LookUp && t.Operations[own.Operation].Kind == Refund && t.Operations[own.Operation].Phase == sending:
-		return own.Operation
-	default:
-		return -1
 	}
+	// Only one capture or void is open at a time.
+	return t.find(func(op *Operation) bool { return op.Kind == kind && op.Open() })
 }
 
 func (t *Transition) acknowledge(n int, fact Fact) {
@@ -226,7 +220,7 @@ func (t *Transition) voided() {
 }
 
 func (t *Transition) captured(fact Fact, own *Attempt) error {
-	n, amount := t.named(Capture, fact, own), fact.Money.Amount
+	n, amount := t.named(Capture, fact), fact.Money.Amount
 	capture := t.at(n)
 	replied := own != nil && !own.LookUp && own.Operation == n
 	switch {
@@ -267,8 +261,8 @@ func (t *Transition) captured(fact Fact, own *Attempt) error {
 	return nil
 }
 
-func (t *Transition) captureFailed(fact Fact, own *Attempt) {
-	n := t.named(Capture, fact, own)
+func (t *Transition) captureFailed(fact Fact) {
+	n := t.named(Capture, fact)
 	capture := t.at(n)
 	failure := cmp.Or(fact.Failure, &Failure{"capture_failed", "The processor could not collect the payment."})
 	if capture != nil && capture.Phase != succeeded {

@@ -28,8 +28,8 @@ func (t *Transition) presumeCapture(fact Fact) error {
 	return fmt.Errorf("%w: nothing was captured", ErrMismatch)
 }
 
-func (t *Transition) refundFact(fact Fact, own *Attempt) error {
-	n := t.named(Refund, fact, own)
+func (t *Transition) refundFact(fact Fact) error {
+	n := t.named(Refund, fact)
 	if n >= 0 && fact.Kind != FactRefunded && fact.Money.Amount == 0 {
 		fact.Money = t.amount(t.Operations[n].Amount)
 	}
