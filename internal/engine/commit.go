@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,6 +38,7 @@ type step struct {
 	from   standing
 	audit  store.Audit
 	claim  *store.Claim
+	jobs   []store.JobWrite
 	linger bool
 }
 
@@ -60,7 +62,7 @@ func (e *Engine) begin(ctx context.Context, from standing) (*step, error) {
 func (e *Engine) commit(ctx context.Context, s *step) (standing, error) {
 	result, p := s.Conclude(), s.Payment
 	next := standing{payment: p, plan: result.Plan}
-	change := &store.Change{Merchant: p.Merchant, Claim: s.claim}
+	change := &store.Change{Merchant: p.Merchant, Claim: s.claim, Jobs: slices.Clone(s.jobs)}
 	switch {
 	case result.Changed:
 		e.describe(change, s, result)

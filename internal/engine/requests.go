@@ -23,6 +23,8 @@ type Request struct {
 	Origin payment.Root
 	// Claim is committed with the operation. Without one no answer is stored, and every refusal is an error.
 	Claim *idempotency.Claim
+	// Jobs commit with the accepted operation, which a lost lease among them prevents.
+	Jobs []store.JobWrite
 	// Deadline is when the caller wants to hear how things stand, decided or not.
 	Deadline time.Time
 }
@@ -190,7 +192,7 @@ func (r *Request) ticket() payment.Ticket {
 
 // sign makes a step the request's own: it commits with the claim, and is audited under the caller's name.
 func (r *Request) sign(s *step, action string, n int) {
-	s.audit = store.Audit{Actor: r.Actor, Action: action}
+	s.audit, s.jobs = store.Audit{Actor: r.Actor, Action: action}, r.Jobs
 	if r.Claim != nil {
 		s.claim = &store.Claim{Key: r.Claim, OperationID: s.OperationID(n)}
 	}

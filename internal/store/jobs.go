@@ -65,6 +65,14 @@ func (j Job) Lease(length time.Duration) (write JobWrite, held Job) {
 	return write, write.job
 }
 
+// Keep renews the lease under the same fence, so that a change made on the holder's behalf fails with ErrFenced
+// once the holder has lost the job.
+func (j Job) Keep(length time.Duration) JobWrite {
+	w := j.write(length)
+	w.leased, w.job.Fence = true, j.Fence
+	return w
+}
+
 // Park leaves the job to an operator.
 func (j Job) Park(reason string) JobWrite {
 	w := j.write(0)
