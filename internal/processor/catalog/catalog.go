@@ -8,14 +8,22 @@ import (
 	"strings"
 
 	"github.com/semel/semel/internal/processor"
+	"github.com/semel/semel/internal/processor/adyen"
 	"github.com/semel/semel/internal/processor/sandboxclient"
+	"github.com/semel/semel/internal/processor/square"
+	"github.com/semel/semel/internal/processor/stripe"
+	"github.com/semel/semel/internal/processor/toss"
 )
 
 // Sandbox is the kind that every test merchant starts with.
 const Sandbox = "sandbox"
 
 var constructors = map[string]func(processor.Config) (processor.Adapter, error){
-	Sandbox: sandboxclient.New,
+	Sandbox:  sandboxclient.New,
+	"stripe": stripe.New,
+	"toss":   toss.New,
+	"adyen":  adyen.New,
+	"square": square.New,
 }
 
 // Kinds lists what New accepts.

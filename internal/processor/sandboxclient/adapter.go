@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"net/http"
 	"net/url"
@@ -23,42 +22,31 @@ import (
 )
 
 type adapter struct {
-	http          *wire.Client
-	traits        processor.Traits
+	*wire.Client
 	account       string
 	publicURL     string
 	webhookSecret string
 }
 
-// New takes the options public_url (where buyers reach the sandbox), account (which keeps merchants' payments
-// apart in lists), and the durations key_retention and action_lifetime.
+// New takes the options public_url (where buyers reach the sandbox) and account (which keeps merchants' payments
+// apart in lists).
 func New(cfg processor.Config) (processor.Adapter, error) {
 	if cfg.Live {
 		return nil, errors.New("a live merchant cannot use the sandbox")
 	}
 	client, err := wire.New(cfg, wire.Profile{
 		Rate: 1e6, Concurrency: 8192, Ours: true,
-		Options: []string{"public_url", "account", "key_retention", "action_lifetime"},
+		Options: []string{"public_url", "account"},
+		Traits:  processor.Traits{KeyRetention: sandbox.DefaultKeyRetention, HoldLifetime: sandbox.HoldLifetime, ActionLifetime: time.Hour},
 	})
 	if err != nil {
 		return nil, err
 	}
-	a := &adapter{
-		http: client, account: cfg.Options["account"], webhookSecret: cfg.WebhookSecret,
+	return &adapter{
+		Client: client, account: cfg.Options["account"], webhookSecret: cfg.WebhookSecret,
 		publicURL: strings.TrimRight(cmp.Or(cfg.Options["public_url"], client.BaseURL()), "/"),
-		traits:    processor.Traits{KeyRetention: sandbox.DefaultKeyRetention, HoldLifetime: sandbox.HoldLifetime, ActionLifetime: time.Hour},
-	}
-	for name, duration := range map[string]*time.Duration{"key_retention": &a.traits.KeyRetention, "action_lifetime": &a.traits.ActionLifetime} {
-		if text, set := cfg.Options[name]; set {
-			if *duration, err = time.ParseDuration(text); err != nil || *duration <= 0 {
-				return nil, fmt.Errorf("option %s must be a duration such as 30m", name)
-			}
-		}
-	}
-	return a, nil
+	}, nil
 }
-
-func (a *adapter) Traits() processor.Traits { return a.traits }
 
 func (a *adapter) Check(*payment.Call) error { return nil }
 
@@ -86,11 +74,11 @@ func (a *adapter) Send(ctx context.Context, call *payment.Call) payment.Outcome 
 			Manual: call.Kind == payment.Authorize, Method: call.Instrument.Method, ReturnURL: call.Instrument.ReturnURL,
 		}
 	}
-	return a.outcome(call, wire.PostJSON(ctx, a.http, path, key, &request))
+	return a.outcome(call, wire.PostJSON(ctx, a.Client, path, key, &request))
 }
 
 func (a *adapter) LookUp(ctx context.Context, call *payment.Call) payment.Outcome {
-	return a.outcome(call, a.http.Get(ctx, paymentPath(call), nil))
+	return a.outcome(call, a.Get(ctx, paymentPath(call), nil))
 }
 
 func (a *adapter) outcome(call *payment.Call, reply wire.Reply) payment.Outcome {
@@ -105,7 +93,7 @@ func (a *adapter) outcome(call *payment.Call, reply wire.Reply) payment.Outcome 
 	case !read || view.Error == nil:
 		return reply.Undecided("")
 	case reply.Status == http.StatusNotFound:
-		return payment.Outcome{Verdict: payment.NotFound, Note: view.Error.Message}
+		return wire.NotFound(view.Error.Message)
 	case reply.Status == http.StatusBadRequest:
 		return wire.Rejected(view.Error.Code, view.Error.Message)
 	default:
@@ -191,13 +179,13 @@ func (a *adapter) ParseWebhook(header http.Header, body []byte, now time.Time) (
 
 func (a *adapter) Payments(ctx context.Context, from, to time.Time) iter.Seq2[processor.Listed, error] {
 	return wire.Pages(func(after string) ([]processor.Listed, string, error) {
-		page, err := wire.Read[sandbox.Page](ctx, a.http, "/payments", url.Values{
+		page, err := wire.Read[sandbox.Page](ctx, a.Client, "/payments", url.Values{
 			"account": {a.account}, "from": {from.Format(time.RFC3339Nano)}, "to": {to.Format(time.RFC3339Nano)}, "after": {after},
 		})
 		var listed []processor.Listed
 		next := ""
 		for _, view := range page.Data {
-			if wire.IsOurs(view.Reference) {
+			if wire.Reference(view.Reference) != "" {
 				listed = append(listed, processor.Listed{OrderID: view.OrderID, CreatedAt: view.CreatedAt, Evidence: a.evidence(&view)})
 			}
 			if page.HasMore {

@@ -33,27 +33,13 @@ const (
 	idleTimeout = 45 * time.Second
 )
 
-// Profile is what an adapter knows about its processor's HTTP API.
-type Profile struct {
-	// BaseURL is used where the account names none.
-	BaseURL string
-	// Header goes on every request.
-	Header http.Header
-	// Rate, per second, and Concurrency are the defaults of the options rate_limit and max_concurrency.
-	Rate        float64
-	Concurrency int
-	// Options are the adapter's own option names.
-	Options []string
-	// Ours marks the sandbox: it is sent trace context, and the faults that it is asked for open no breaker.
-	Ours bool
-}
-
 // Client calls one account at one processor.
 type Client struct {
 	base      string
 	header    http.Header
 	timeout   time.Duration
 	ours      bool
+	traits    processor.Traits
 	transport *http.Transport
 	manners   *manners
 }
@@ -67,8 +53,7 @@ func New(cfg processor.Config, profile Profile) (*Client, error) {
 	if strings.ContainsFunc(cfg.Secret, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, errors.New("the secret holds a space or a character outside ASCII")
 	}
-	manners, err := newManners(cfg.Options, profile)
-	if err != nil {
+	if err := profile.apply(cfg.Options); err != nil {
 		return nil, err
 	}
 	header := http.Header{"User-Agent": {"Semel"}, "Content-Type": {"application/json"}}
@@ -76,12 +61,13 @@ func New(cfg processor.Config, profile Profile) (*Client, error) {
 		header[http.CanonicalHeaderKey(name)] = values
 	}
 	return &Client{
-		base: base, header: header, timeout: cmp.Or(cfg.Timeout, defaultTimeout), ours: profile.Ours, manners: manners,
+		base: base, header: header, timeout: cmp.Or(cfg.Timeout, defaultTimeout), ours: profile.Ours,
+		traits: profile.Traits, manners: newManners(profile.Rate, profile.Concurrency),
 		transport: &http.Transport{
 			Proxy:               http.ProxyFromEnvironment,
 			DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 			TLSHandshakeTimeout: 10 * time.Second,
-			MaxIdleConnsPerHost: cap(manners.slots),
+			MaxIdleConnsPerHost: profile.Concurrency,
 			IdleConnTimeout:     idleTimeout,
 			DisableCompression:  true,
 		},
@@ -98,6 +84,9 @@ func checkBaseURL(base string, live bool) error {
 	}
 	return nil
 }
+
+// Traits are the profile's, as the account's options have changed them.
+func (c *Client) Traits() processor.Traits { return c.traits }
 
 // BaseURL is the address in use, without a final slash.
 func (c *Client) BaseURL() string { return c.base }

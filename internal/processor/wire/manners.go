@@ -2,10 +2,6 @@ package wire
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -13,10 +9,6 @@ import (
 )
 
 const (
-	optionRate        = "rate_limit"
-	optionConcurrency = "max_concurrency"
-	concurrencyMax    = 100_000
-
 	// waitMax bounds the wait for a turn. What cannot go by then waits in the outbox, not in memory.
 	waitMax = time.Second
 	// After so many failures in a row the breaker opens. It then lets one call through each probeEvery, without
@@ -35,31 +27,14 @@ type manners struct {
 	pausedUntil atomic.Int64
 }
 
-func newManners(options map[string]string, profile Profile) (*manners, error) {
-	perSecond, concurrency := profile.Rate, profile.Concurrency
-	for name, value := range options {
-		var err error
-		switch {
-		case name == optionRate:
-			if perSecond, err = strconv.ParseFloat(value, 64); err != nil || !(perSecond > 0 && perSecond <= 1e9) {
-				return nil, fmt.Errorf("option %s must be a positive number of requests a second", name)
-			}
-		case name == optionConcurrency:
-			if concurrency, err = strconv.Atoi(value); err != nil || concurrency < 1 || concurrency > concurrencyMax {
-				return nil, fmt.Errorf("option %s must be a whole number from 1 to %d", name, concurrencyMax)
-			}
-		case !slices.Contains(profile.Options, name):
-			known := slices.Concat(profile.Options, []string{optionRate, optionConcurrency})
-			return nil, fmt.Errorf("there is no option %q; there are %s", name, strings.Join(known, ", "))
-		}
-	}
+func newManners(perSecond float64, concurrency int) *manners {
 	// A small burst keeps any one second close to the limit.
 	burst := max(1, int(perSecond/5))
 	return &manners{
 		rate:   rate.NewLimiter(rate.Limit(perSecond), burst),
 		slots:  make(chan struct{}, concurrency),
 		probes: rate.NewLimiter(rate.Every(probeEvery), 1),
-	}, nil
+	}
 }
 
 // enter takes a turn, which leave gives back, or says why there is none and when to ask again.

@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"time"
-
-	"github.com/semel/semel/internal/payment"
 )
 
 // readAttempts lets a long listing outlast a busy account's limits, or a passing failure.
@@ -59,8 +57,18 @@ func Pages[Item any](fetch func(cursor string) (items []Item, next string, err e
 	}
 }
 
-// IsOurs reports whether Semel made this reference.
-func IsOurs(reference string) bool {
-	_, ours := payment.ParseReference(reference)
-	return ours
+// Convert yields what convert makes of each item and keeps. It ends at the first error.
+func Convert[In, Out any](items iter.Seq2[In, error], convert func(In) (out Out, keep bool, err error)) iter.Seq2[Out, error] {
+	return func(yield func(Out, error) bool) {
+		for item, err := range items {
+			var out Out
+			keep := false
+			if err == nil {
+				out, keep, err = convert(item)
+			}
+			if (keep || err != nil) && !yield(out, err) || err != nil {
+				return
+			}
+		}
+	}
 }
