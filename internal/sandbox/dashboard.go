@@ -30,11 +30,16 @@ func (s *Sandbox) SettleDebit(payment string) error {
 	return s.change(payment, func(t *tx, p *Payment) error { return t.decide(p, Pending, true) })
 }
 
-// ReturnDebit makes a pending debit fail, or takes a captured payment's money back.
+// ReturnDebit makes a pending debit fail, or takes a captured payment's money back. Stripe calls the second a lost
+// dispute, and Toss has no such thing.
 func (s *Sandbox) ReturnDebit(payment string) error {
 	return s.change(payment, func(t *tx, p *Payment) error {
-		if p.Status != Captured {
+		switch {
+		case p.Status != Captured || p.Face == Toss:
 			return t.decide(p, Pending, false)
+		case p.Face == Stripe:
+			dispute, err := t.dispute(p, p.refundable())
+			return cmp.Or(err, t.movePart(p, dispute.ID, DisputeOpen, DisputeLost, eventDisputeLost))
 		}
 		p.Status = Returned
 		t.note(p, eventReturn, p.Captured, 0)
@@ -75,9 +80,7 @@ func (s *Sandbox) FailRefund(refund string) error {
 func (s *Sandbox) OpenDispute(payment string, amount int64) (string, error) {
 	var part Part
 	err := s.change(payment, func(t *tx, p *Payment) (err error) {
-		part, err = t.addPart(p, eventDisputeOpened, Part{
-			ID: p.nextPartID(idPrefixes[p.Face].dispute), Status: DisputeOpen, Amount: cmp.Or(amount, p.refundable()),
-		})
+		part, err = t.dispute(p, cmp.Or(amount, p.refundable()))
 		return err
 	})
 	return part.ID, err

@@ -25,12 +25,14 @@ type reply struct {
 	Body   jsontext.Value `json:"body"`
 }
 
-func answer[Body any](status int, body Body) reply {
+func answer[Body any](status int, body Body) reply { return reply{status, encode(body)} }
+
+func encode[Body any](body Body) jsontext.Value {
 	encoded, err := json.Marshal(body, lenientText)
 	if err != nil {
 		panic(err) // Every body is one of our own types.
 	}
-	return reply{status, encoded}
+	return encoded
 }
 
 var jsonContentType = []string{"application/json"}

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/semel/semel/internal/money"
@@ -201,10 +200,7 @@ func (s *Sandbox) nativeList(w http.ResponseWriter, r *http.Request) {
 
 // nativeWebhook sends the payment as it now stands, signed by the Standard Webhooks scheme.
 func nativeWebhook(to Endpoint, n notice) (Webhook, error) {
-	body, err := json.Marshal(nativeView(n.payment), lenientText)
-	if err != nil {
-		return Webhook{}, err
-	}
+	body := encode(nativeView(n.payment))
 	signer, err := standardwebhooks.NewWebhookRaw([]byte(to.Secret))
 	if err != nil {
 		return Webhook{}, err

@@ -6,6 +6,7 @@ import (
 	"html/template"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/semel/semel/internal/money"
 )
@@ -32,7 +33,7 @@ func (s *Sandbox) showPage(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, ErrNotFound.Error(), http.StatusNotFound)
 		return
 	}
-	writePage(w, pageData{p.OrderID, money.Money{Amount: p.Amount, Currency: p.Currency}, p.Status})
+	writePage(w, pageData{p.OrderID, p.money(p.Amount), p.Status})
 }
 
 func writePage(w http.ResponseWriter, data pageData) {
@@ -55,11 +56,24 @@ func (s *Sandbox) submitPage(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), nativeError(err).Status)
 		return
 	}
-	if p, _ := s.Payment(name); p.Status != Challenged && isWebURL(p.ReturnURL) {
-		http.Redirect(w, r, p.ReturnURL, http.StatusSeeOther)
-		return
+	p, _ := s.Payment(name)
+	result := map[Face]url.Values{Adyen: {"redirectResult": {p.ID()}}, Stripe: {"payment_intent": {p.ID()}}}[p.Face]
+	if p.Status == Challenged || !redirect(w, r, p.ReturnURL, result) {
+		s.showPage(w, r)
 	}
-	s.showPage(w, r)
+}
+
+// redirect sends the buyer back to the shop with more parameters, and reports whether there was an address.
+func redirect(w http.ResponseWriter, r *http.Request, address string, parameters url.Values) bool {
+	if !isWebURL(address) {
+		return false
+	}
+	target, _ := url.Parse(address) // It has just been parsed.
+	if len(parameters) > 0 {
+		target.RawQuery = strings.TrimPrefix(target.RawQuery+"&"+parameters.Encode(), "&")
+	}
+	http.Redirect(w, r, target.String(), http.StatusSeeOther)
+	return true
 }
 
 func isWebURL(text string) bool {

@@ -43,6 +43,9 @@ type Payment struct {
 	Captured  int64          `json:"captured,omitzero"`
 	// Operation is the caller's name for the capture or void.
 	Operation string `json:"operation,omitzero"`
+	// Key made the payment, and Lowered is its amount after an update. Only Square needs them.
+	Key     string `json:"key,omitzero"`
+	Lowered int64  `json:"lowered,omitzero"`
 	// Parts are the refunds and disputes, oldest first.
 	Parts []Part `json:"parts,omitzero"`
 }
@@ -106,6 +109,10 @@ func (p *Payment) nextPartID(prefix string) string {
 }
 
 func (p *Payment) createdAt() time.Time { return time.UnixMilli(p.CreatedMs).UTC() }
+
+func (p *Payment) money(amount int64) money.Money {
+	return money.Money{Amount: amount, Currency: p.Currency}
+}
 
 func (p *Payment) partIndex(partID string) int {
 	return slices.IndexFunc(p.Parts, func(part Part) bool { return part.ID == partID })

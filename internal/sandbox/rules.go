@@ -164,6 +164,10 @@ func (t *tx) refund(p *Payment, amount int64, operation string) (Part, error) {
 	return t.addPart(p, eventRefund, Part{ID: p.nextPartID(idPrefixes[p.Face].refund), Status: Refunded, Amount: amount, Operation: operation})
 }
 
+func (t *tx) dispute(p *Payment, amount int64) (Part, error) {
+	return t.addPart(p, eventDisputeOpened, Part{ID: p.nextPartID(idPrefixes[p.Face].dispute), Status: DisputeOpen, Amount: amount})
+}
+
 func (t *tx) addPart(p *Payment, kind eventKind, part Part) (Part, error) {
 	switch {
 	case p.Status != Captured:

@@ -97,6 +97,7 @@ func (s *Sandbox) Close() error {
 func (s *Sandbox) Handler() http.Handler {
 	mux := http.NewServeMux()
 	s.routeNative(mux)
+	s.routeVendors(mux)
 	s.routePages(mux)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })
 	mux.HandleFunc("GET /effects", s.serveEffects)

@@ -48,7 +48,7 @@ func (n notice) part() Part { return n.payment.Parts[n.Part-1] }
 
 // renderers return a webhook without a body for an event that their vendor does not tell.
 var renderers = map[Face]func(Endpoint, notice) (Webhook, error){
-	Native: nativeWebhook,
+	Native: nativeWebhook, Stripe: stripeWebhook, Toss: tossWebhook, Adyen: adyenWebhook, Square: squareWebhook,
 }
 
 type webhookState struct {

@@ -107,7 +107,7 @@ func (s *Sandbox) movement(e event) Movement {
 	m := Movement{
 		Kind: movementKinds[e.Kind], At: time.UnixMilli(e.AtMs).UTC(), Face: p.Face, Account: p.Account,
 		ID: p.CaptureID(), PaymentID: p.ID(), Reference: p.Reference, OrderID: p.OrderID,
-		Money: money.Money{Amount: e.Amount, Currency: p.Currency},
+		Money: p.money(e.Amount),
 	}
 	if e.Part > 0 {
 		m.ID, m.Operation = p.Parts[e.Part-1].ID, p.Parts[e.Part-1].Operation

@@ -17,6 +17,8 @@ type body struct {
 	Refund   refund          `json:"refund"`
 	Dispute  dispute         `json:"dispute"`
 	Payments []squarePayment `json:"payments"`
+	Payouts  []payout        `json:"payouts"`
+	Entries  []payoutEntry   `json:"payout_entries"`
 	Cursor   string          `json:"cursor"`
 }
 

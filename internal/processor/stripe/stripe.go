@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	apiVersion = "2026-12-16.endive"
+	apiVersion = "2026-09-30.endive"
 	// keysPerChange bounds the keys that a capture or cancel tries when each has a 500 stored under it.
 	keysPerChange = 3
 )

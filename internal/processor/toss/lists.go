@@ -1,14 +1,18 @@
 package toss
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"net/url"
 	"strconv"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/semel/semel/internal/processor"
 	"github.com/semel/semel/internal/processor/wire"
+	"github.com/semel/semel/internal/statement"
 )
 
 const (
@@ -48,5 +52,24 @@ func (a *adapter) Payments(ctx context.Context, from, to time.Time) iter.Seq2[pr
 		seen[t.PaymentKey] = true
 		found, err := wire.Read[tossPayment](ctx, a.Client, paymentPath(t.PaymentKey), nil)
 		return processor.Listed{CreatedAt: t.At, Evidence: found.evidence()}, true, err
+	})
+}
+
+// Settlements covers whole days of sale, in Seoul.
+func (a *adapter) Settlements(ctx context.Context, from, to time.Time) iter.Seq2[statement.Line, error] {
+	return wire.Pages(func(cursor string) ([]statement.Line, string, error) {
+		number, _ := strconv.Atoi(cmp.Or(cursor, "1")) // We wrote it.
+		page, err := wire.Read[jsontext.Value](ctx, a.Client, "/v1/settlements", url.Values{
+			"startDate": {from.In(seoul).Format(time.DateOnly)}, "endDate": {to.Add(-1).In(seoul).Format(time.DateOnly)},
+			"dateType": {"soldDate"}, "page": {strconv.Itoa(number)}, "size": {strconv.Itoa(pageSize)},
+		})
+		if err != nil {
+			return nil, "", err
+		}
+		lines, err := wire.Lines(ctx, page)
+		if len(lines) < pageSize {
+			return lines, "", err
+		}
+		return lines, strconv.Itoa(number + 1), err
 	})
 }

@@ -1,12 +1,15 @@
 package wire
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"iter"
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/semel/semel/internal/statement"
 )
 
 // readAttempts lets a long listing outlast a busy account's limits, or a passing failure.
@@ -71,4 +74,15 @@ func Convert[In, Out any](items iter.Seq2[In, error], convert func(In) (out Out,
 			}
 		}
 	}
+}
+
+// Lines reads one page of a statement by the rules for the processor's own files.
+func Lines(ctx context.Context, page []byte) ([]statement.Line, error) {
+	var lines []statement.Line
+	_, err := statement.Read(ctx, bytes.NewReader(page), statement.Options{}, func(line statement.Line) error {
+		line.Number = 0
+		lines = append(lines, line)
+		return nil
+	})
+	return lines, err
 }
