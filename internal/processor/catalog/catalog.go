@@ -15,16 +15,16 @@ import (
 	"github.com/semel/semel/internal/processor/toss"
 )
 
-// Sandbox is the kind that every test merchant starts with.
-const Sandbox = "sandbox"
-
 var constructors = map[string]func(processor.Config) (processor.Adapter, error){
-	Sandbox:  sandboxclient.New,
-	"stripe": stripe.New,
-	"toss":   toss.New,
-	"adyen":  adyen.New,
-	"square": square.New,
+	"sandbox": sandboxclient.New,
+	"stripe":  stripe.New,
+	"toss":    toss.New,
+	"adyen":   adyen.New,
+	"square":  square.New,
 }
+
+// FixedOptions say which account at the processor is meant. Open operations must go on meeting the same one.
+var FixedOptions = []string{"account", "merchant_account", "live_url_prefix"}
 
 // Kinds lists what New accepts.
 func Kinds() []string { return slices.Sorted(maps.Keys(constructors)) }

@@ -172,6 +172,7 @@ func (a *adapter) refund(ctx context.Context, call *payment.Call) payment.Outcom
 	body := read(reply)
 	switch {
 	case reply.OK() && body.Refund.ID != "":
+		body.Refund.Reason = call.Operation()
 		return wire.Answered(body.Refund.evidence())
 	case body.problem().Code == "REFUND_DECLINED":
 		return wire.Fact(payment.Fact{

@@ -149,6 +149,7 @@ func (a *adapter) refund(ctx context.Context, call *payment.Call) payment.Outcom
 		"metadata[" + referenceKey + "]": {call.Reference}, "metadata[" + operationKey + "]": {call.Operation()},
 	})
 	if made, ok := wire.Decode[refund](reply); ok && reply.OK() && made.ID != "" {
+		made.Metadata = map[string]string{operationKey: call.Operation()}
 		return wire.Answered(made.evidence())
 	}
 	return refusal(reply)
