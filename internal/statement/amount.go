@@ -76,6 +76,9 @@ func splitFigure(text string) (figure, bool) {
 		}
 	}
 	f := figure{digits: text[start:end]}
+	if strings.ContainsFunc(f.digits, unicode.IsLetter) {
+		return f, false
+	}
 	before, after := strings.TrimPrefix(text[:start], "'"), strings.TrimSpace(strings.TrimLeft(text[end:], ".,"))
 	signs := 0
 	switch after {

@@ -102,6 +102,9 @@ type headerSearch struct {
 const maxRowsAboveHeader = 100
 
 func (s *headerSearch) match(line int, cells []string) *header {
+	if len(cells) < 2 {
+		return nil
+	}
 	h := header{line: line, names: slices.Clone(cells)}
 	for _, cell := range cells {
 		h.folded = append(h.folded, fold(cell))
