@@ -144,6 +144,18 @@ func ScopeByHeader(names ...string) func(*http.Request) (string, error) {
 	}
 }
 
+// ScopeByCookie is ScopeByHeader for a session cookie.
+func ScopeByCookie(name string) func(*http.Request) (string, error) {
+	return func(r *http.Request) (string, error) {
+		// Servers disagree about which of two cookies with one name counts.
+		cookies := r.CookiesNamed(name)
+		if len(cookies) != 1 || cookies[0].Value == "" {
+			return "", unidentified("A request with an Idempotency-Key needs one " + name + " cookie, which tells callers apart.")
+		}
+		return digestOf("cookie", cookies[0].Value).String(), nil
+	}
+}
+
 // mode makes one attempt at a request. open is the store's unanswered record of this same request, if one was seen.
 // It reports whether the request has had its reply; if not, the store is read again after a pause.
 type mode func(x *exchange, open *Record) (replied bool)

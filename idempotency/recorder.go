@@ -23,8 +23,9 @@ type run struct {
 	claim   Claim
 	request requestBody
 	client  http.ResponseWriter
-	limit   int  // The largest body that is kept for replay.
-	streams bool // A flush, or a body over the limit, goes to the client at once.
+	ctx     context.Context // The handler's.
+	limit   int             // The largest body that is kept for replay.
+	streams bool            // A flush, or a body over the limit, goes to the client at once.
 
 	header    http.Header // The handler's.
 	frozen    http.Header // As it stood when the status was written.
@@ -57,6 +58,7 @@ func (x *exchange) call(ctx context.Context, run *run) {
 		}
 	}()
 	r := x.r.WithContext(context.WithValue(ctx, claimKey{}, &run.claim))
+	run.ctx = ctx
 	run.request.Reset(x.claim.Body)
 	r.Body = &run.request
 	x.next.ServeHTTP(run, r)
@@ -126,6 +128,13 @@ func (r *run) Flush() {
 // SetWriteDeadline serves http.ResponseController. Hijacking is not offered, since it would leave no answer.
 func (r *run) SetWriteDeadline(deadline time.Time) error {
 	return http.NewResponseController(r.client).SetWriteDeadline(deadline)
+}
+
+// CloseNotify fires when the handler's context ends. It is deprecated, but gin's Stream panics without it.
+func (r *run) CloseNotify() <-chan bool {
+	closed := make(chan bool, 1)
+	context.AfterFunc(r.ctx, func() { closed <- true })
+	return closed
 }
 
 func (r *run) send() {

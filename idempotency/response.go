@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/semel/semel/internal/problem"
+	"github.com/semel/semel/keyring"
 )
 
 // Response is a key's answer.
@@ -61,6 +62,21 @@ func (r *Response) UnmarshalBinary(data []byte) error {
 	}
 	*r = Response{Status: int(status), Header: header, Body: data[1:]}
 	return nil
+}
+
+// Seal encrypts r for a store, bound to its key.
+func (r Response) Seal(ring *keyring.Ring, id Digest) []byte {
+	plain, _ := r.AppendBinary(nil)
+	return ring.Seal(plain, id[:])
+}
+
+// Unseal undoes Seal.
+func (r *Response) Unseal(ring *keyring.Ring, id Digest, sealed []byte) error {
+	plain, err := ring.Open(sealed, id[:])
+	if err != nil {
+		return fmt.Errorf("reading the stored answer: %w", err)
+	}
+	return r.UnmarshalBinary(plain)
 }
 
 // appendWord writes a number: from 1 for a common word, and above those for the length of the text that follows.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"iter"
 	"time"
+
+	"github.com/semel/semel/keyring"
 )
 
 var (
@@ -63,6 +65,16 @@ type Stuck struct {
 	Request   string    `json:"request"`
 	Since     time.Time `json:"since"`
 	Resumable bool      `json:"resumable"`
+}
+
+// Describe sets Request from a Lease.Request that was sealed under the key's ID. A stuck key can outlive the
+// encryption key, and must still be listed then.
+func (s *Stuck) Describe(ring *keyring.Ring, sealed []byte) {
+	if plain, err := ring.Open(sealed, s.ID[:]); err != nil {
+		s.Request = "(" + err.Error() + ")"
+	} else {
+		s.Request = string(plain)
+	}
 }
 
 // Store keeps keys. Each method is atomic, and durable when it returns; after an error it may or may not have taken

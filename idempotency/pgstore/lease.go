@@ -2,9 +2,11 @@ package pgstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel/idempotency"
@@ -65,11 +67,11 @@ func (s *Store) Release(ctx context.Context, lease idempotency.Lease) error {
 
 // change runs a statement that is too rare to batch, and reports whether it found its row.
 func (s *Store) change(ctx context.Context, sql string, args ...any) (bool, error) {
-	tag, err := s.pool.Exec(ctx, sql, append([]any{unprepared}, args...)...)
-	if err != nil {
+	err := s.writer.commit(ctx, sql+" RETURNING "+durably, args, nil)
+	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return false, fmt.Errorf("changing an idempotency key: %w", err)
 	}
-	return tag.RowsAffected() > 0, nil
+	return err == nil, nil
 }
 
 // The rows are built in SQL, so that the pool's connections need not know the composite types.
@@ -77,7 +79,7 @@ const writeSQL = `SELECT
 	CASE WHEN cardinality($1::uuid[]) > 0 THEN idempotency.claim(
 		ARRAY(SELECT c::idempotency.claim_row FROM unnest($1, $2::uuid[], $3::uuid[], $4::integer[], $5::bytea[]) c), $6, $7) END,
 	CASE WHEN cardinality($8::uuid[]) > 0 THEN idempotency.answer(
-		ARRAY(SELECT a::idempotency.answer_row FROM unnest($8, $9::uuid[], $10::bytea[]) a)) END`
+		ARRAY(SELECT a::idempotency.answer_row FROM unnest($8, $9::uuid[], $10::bytea[]) a)) END, ` + durably
 
 // columns are the arguments for one kind of write.
 type columns struct {
@@ -130,9 +132,10 @@ func (s *Store) commit(calls []*batch.Call[write, bool]) error {
 	ctx, cancel := context.WithTimeout(context.Background(), batchTimeout)
 	defer cancel()
 	var lost, stored pgtype.FlatArray[pgtype.UUID]
-	err := s.pool.QueryRow(ctx, writeSQL, unprepared,
+	err := s.writer.commit(ctx, writeSQL, []any{
 		claims.ids, claims.fingerprints, claims.owners, claims.retentions, claims.sealed, claims.durations, claims.resumables,
-		answers.ids, answers.owners, answers.sealed).Scan(&lost, &stored)
+		answers.ids, answers.owners, answers.sealed,
+	}, &lost, &stored, nil)
 	if err != nil {
 		return err
 	}

@@ -51,6 +51,7 @@ func RetentionSeconds(retention time.Duration) int32 {
 // Store is an idempotency.Store and an idempotency.Transactor.
 type Store struct {
 	pool   *pgxpool.Pool
+	writer *writer
 	ring   *keyring.Ring
 	logger *slog.Logger
 	prunes bool
@@ -72,7 +73,7 @@ func WithoutPruning() Option { return func(s *Store) { s.prunes = false } }
 
 // New returns a store on a database that Migrate has prepared, and prunes expired keys until Close.
 func New(pool *pgxpool.Pool, ring *keyring.Ring, options ...Option) *Store {
-	s := &Store{pool: pool, ring: ring, logger: slog.Default(), prunes: true}
+	s := &Store{pool: pool, writer: newWriter(pool), ring: ring, logger: slog.Default(), prunes: true}
 	for _, option := range options {
 		option(s)
 	}
@@ -92,12 +93,12 @@ func (s *Store) Close() {
 	s.writes.Close()
 	s.reads.Close()
 	s.pruning.Wait()
+	s.writer.pool.Close()
 }
 
 // Seal encrypts a response for the key's row.
 func (s *Store) Seal(id idempotency.Digest, response idempotency.Response) []byte {
-	plain, _ := response.AppendBinary(nil)
-	return s.ring.Seal(plain, id[:])
+	return response.Seal(s.ring, id)
 }
 
 // storedRow is a record whose answer is still sealed. Callers open it, so that the batch's worker can go on.
@@ -114,12 +115,8 @@ func (s *Store) Get(ctx context.Context, id idempotency.Digest) (*idempotency.Re
 	}
 	record := row.record
 	if record.State == idempotency.Answered {
-		plain, err := s.ring.Open(row.sealed, id[:])
-		if err == nil {
-			err = record.Response.UnmarshalBinary(plain)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("reading the stored answer: %w", err)
+		if err := record.Response.Unseal(s.ring, id, row.sealed); err != nil {
+			return nil, err
 		}
 	}
 	return &record, nil

@@ -51,7 +51,7 @@ func TestConcurrentStartsMigrateOnceAndANewerSchemaIsRefused(t *testing.T) {
 	url := testdb.URL(t)
 	migrateAtOnce(t, url)
 	pool := connect(t, url)
-	exec(t, pool, `UPDATE idempotency.version SET version = version + 1`)
+	exec(t, pool, `INSERT INTO idempotency.migrations (version_id, is_applied) VALUES (999, true)`)
 	require.ErrorIs(t, pgstore.Migrate(t.Context(), pool), pgstore.ErrNewerSchema)
 }
 

@@ -49,9 +49,9 @@ func (s *Store) Begin(ctx context.Context, lease idempotency.Lease) (idempotency
 	err = tx.QueryRow(ctx, `
 		SELECT CASE WHEN pg_try_advisory_xact_lock($1)
 			THEN idempotency.claim(ARRAY[($2, $3, $4, $5, NULL)::idempotency.claim_row]) IS NULL ELSE false END,
-			set_config('idle_in_transaction_session_timeout', $6, true)`,
+			set_config('idle_in_transaction_session_timeout', $6, true), `+durably,
 		unprepared, int64(binary.BigEndian.Uint64(lease.ID[:])), uuid(lease.ID), uuid(lease.Fingerprint), uuid(lease.Owner),
-		RetentionSeconds(lease.Retention), strconv.FormatInt(min(lease.Duration.Milliseconds(), math.MaxInt32), 10)).Scan(&won, nil)
+		RetentionSeconds(lease.Retention), strconv.FormatInt(min(lease.Duration.Milliseconds(), math.MaxInt32), 10)).Scan(&won, nil, nil)
 	if won && err == nil {
 		return &transaction{store: s, tx: tx, lease: lease}, nil
 	}

@@ -59,10 +59,7 @@ func (s *Store) Stuck(ctx context.Context) iter.Seq2[idempotency.Stuck, error] {
 			var stuck idempotency.Stuck
 			var request []byte
 			err := rows.Scan((*[16]byte)(&stuck.ID), &stuck.Since, &stuck.Resumable, &request)
-			if err == nil {
-				request, err = s.ring.Open(request, stuck.ID[:])
-			}
-			stuck.Request = string(request)
+			stuck.Describe(s.ring, request)
 			if !yield(stuck, err) || err != nil {
 				return
 			}

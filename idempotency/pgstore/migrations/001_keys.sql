@@ -1,3 +1,5 @@
+-- +goose Up
+-- +goose StatementBegin
 CREATE TABLE idempotency.keys (
     id                uuid PRIMARY KEY, -- The digest of scope, method, path and key.
     fingerprint       uuid NOT NULL,
@@ -109,3 +111,4 @@ BEGIN
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN deleted;
 END $$;
+-- +goose StatementEnd
