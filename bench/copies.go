@@ -95,7 +95,8 @@ func (c copiedTable) statement(ctx context.Context, db *pgxpool.Pool) (string, e
 	table := c.schema + "." + c.name
 	var columns, checked []string
 	err := db.QueryRow(ctx, `
-		SELECT array_agg(attname::text ORDER BY attnum), (SELECT array_replace(proargnames, 'pos', 'position') FROM pg_proc WHERE oid = to_regproc($2))
+		SELECT array_agg(attname::text ORDER BY attnum),
+		       (SELECT array_replace(proargnames, 'pos', 'position') FROM pg_proc WHERE oid = to_regproc(nullif($2, '')))
 		FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped`, table, c.checksum).Scan(&columns, &checked)
 	if err != nil {
 		return "", err

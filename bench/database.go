@@ -31,8 +31,11 @@ func (b *bench) postgresSettings() map[string]string {
 	return settings
 }
 
-func (t *trial) printStatements(ctx context.Context) error {
-	if _, err := t.DB.Exec(ctx, "CREATE EXTENSION IF NOT EXISTS pg_stat_statements"); err != nil {
+func (t *trial) runProfilingSQL(ctx context.Context) error {
+	if _, err := t.DB.Exec(ctx, "CREATE EXTENSION IF NOT EXISTS pg_stat_statements; SELECT pg_stat_statements_reset()"); err != nil {
+		return err
+	}
+	if err := t.scenario.run(t, ctx); err != nil {
 		return err
 	}
 	rows, _ := t.DB.Query(ctx, `
@@ -41,9 +44,6 @@ func (t *trial) printStatements(ctx context.Context) error {
 		FROM pg_stat_statements JOIN pg_database ON oid = dbid AND datname = current_database()
 		ORDER BY total_exec_time + total_plan_time DESC LIMIT 16`)
 	var line string
-	if _, err := pgx.ForEachRow(rows, []any{&line}, func() error { progress("%s", line); return nil }); err != nil {
-		return err
-	}
-	_, err := t.DB.Exec(ctx, "SELECT pg_stat_statements_reset()")
+	_, err := pgx.ForEachRow(rows, []any{&line}, func() error { progress("%s", line); return nil })
 	return err
 }

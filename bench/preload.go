@@ -146,7 +146,7 @@ func (f *fill) write(ctx context.Context, tx pgx.Tx, first, size int, at time.Ti
 	if _, err := tx.Exec(ctx, createSeeds); err != nil {
 		return err
 	}
-	orderPrefix := "earlier-" + strconv.FormatInt(at.Unix(), 36) + "-"
+	orderPrefix := "earlier-" + strconv.FormatInt(at.UnixMilli(), 36) + "-"
 	_, err := tx.CopyFrom(ctx, pgx.Identifier{"seeds"}, seedColumns, pgx.CopyFromSlice(size, func(i int) ([]any, error) {
 		paymentID, order := id.New(time.Now()), orderPrefix+strconv.Itoa(first+i)
 		digest := payment.DigestOrder(f.merchantID, order)

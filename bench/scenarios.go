@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/semel/semel/bench/internal/load"
@@ -135,6 +136,7 @@ func (t *trial) overload(ctx context.Context) error {
 	m, err := t.measure(ctx, plan, t.payments)
 	t.record("", m.Speed(paymentsHeading), []report.Figure{
 		{Name: "% of peak", Value: 100 * m.PerSecond() / peak.PerSecond()},
+		{Name: "answered 202", Value: float64(m.Statuses[http.StatusAccepted])},
 		{Name: "refused", Value: float64(len(m.Refused))},
 		{Name: "refusal p99 ms", Value: m.Refused.Percentile(99)},
 		{Name: "never sent", Value: float64(m.Unsent)},

@@ -113,13 +113,12 @@ func (t *trial) run(ctx context.Context) (err error) {
 	if _, err := t.flatOut(ctx, warmUp); err != nil {
 		return err
 	}
-	if err := t.scenario.run(t, ctx); err != nil {
-		return err
-	}
+	run := t.scenario.run
 	if t.bench.SQLProfile {
-		if err := t.printStatements(ctx); err != nil {
-			return err
-		}
+		run = (*trial).runProfilingSQL
+	}
+	if err := run(t, ctx); err != nil {
+		return err
 	}
 	return t.Check(ctx, t.payments, t.capturedQuery)
 }
