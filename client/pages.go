@@ -1,0 +1,70 @@
+package client
+
+import (
+	"context"
+	"iter"
+	"net/url"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+type page[T any] struct {
+	Data    []T  `json:"data"`
+	HasMore bool `json:"has_more"`
+}
+
+// pages yields every item of a list, fetching each page as it is needed. An error ends it.
+func pages[T any](ctx context.Context, c *Client, r route, cursor func(T) string) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		req, err := r.request(nil)
+		for err == nil {
+			var got *page[T]
+			if got, err = settle[page[T]](ctx, c, req); err != nil {
+				break
+			}
+			for _, item := range got.Data {
+				if !yield(item, nil) {
+					return
+				}
+			}
+			if !got.HasMore || len(got.Data) == 0 {
+				return
+			}
+			req.query.Set("after", cursor(got.Data[len(got.Data)-1]))
+		}
+		var none T
+		yield(none, err)
+	}
+}
+
+// queryValues spells each member of a query as JSON does, less the quotes. Lists are joined by commas.
+func queryValues(query any) (url.Values, error) {
+	var members map[string]jsontext.Value
+	encoded, err := json.Marshal(query)
+	if err == nil {
+		err = json.Unmarshal(encoded, &members)
+	}
+	values := url.Values{}
+	for name, member := range members {
+		values.Set(name, queryText(member))
+	}
+	return values, err
+}
+
+func queryText(value jsontext.Value) (text string) {
+	var items []jsontext.Value
+	switch {
+	case json.Unmarshal(value, &text) == nil:
+	case json.Unmarshal(value, &items) == nil:
+		for i, item := range items {
+			if i > 0 {
+				text += ","
+			}
+			text += queryText(item)
+		}
+	default:
+		text = string(value)
+	}
+	return text
+}
