@@ -15,12 +15,15 @@ import (
 	"github.com/semel/semel/internal/processor/toss"
 )
 
+// Sandbox is the kind that every test merchant starts with.
+const Sandbox = "sandbox"
+
 var constructors = map[string]func(processor.Config) (processor.Adapter, error){
-	"sandbox": sandboxclient.New,
-	"stripe":  stripe.New,
-	"toss":    toss.New,
-	"adyen":   adyen.New,
-	"square":  square.New,
+	Sandbox:  sandboxclient.New,
+	"stripe": stripe.New,
+	"toss":   toss.New,
+	"adyen":  adyen.New,
+	"square": square.New,
 }
 
 // FixedOptions say which account at the processor is meant. Open operations must go on meeting the same one.
