@@ -3,6 +3,7 @@ package idempotency
 import (
 	"bytes"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -46,23 +47,11 @@ func (s *jsonScratch) canonical(body []byte, folded []string) ([]byte, bool) {
 		return nil, false
 	}
 	for _, pointer := range folded {
-		value := s.find(jsontext.Pointer(pointer))
-		if value.Kind() != '"' {
-			continue
-		}
-		for i, c := range value { // Canonical escapes have no capitals, so they come through unchanged.
-			if 'A' <= c && c <= 'Z' {
-				value[i] = c - 'A' + 'a'
-			}
-		}
+		s.source = *bytes.NewBuffer(s.text)
+		s.decoder.Reset(&s.source, jsontext.AllowDuplicateNames(true))
+		s.fold(pointer)
 	}
 	return s.text, true
-}
-
-func (s *jsonScratch) decode(text []byte) *jsontext.Decoder {
-	s.source = *bytes.NewBuffer(text)
-	s.decoder.Reset(&s.source, jsontext.AllowDuplicateNames(true))
-	return &s.decoder
 }
 
 // tooDeep counts the objects that are open at once, outside strings. The text need not be valid.
@@ -86,38 +75,42 @@ func tooDeep(body []byte) bool {
 	return depth > maxJSONDepth
 }
 
-// find returns the part of the canonical text that pointer names, or nil. The text is valid, so reads cannot fail.
-func (s *jsonScratch) find(pointer jsontext.Pointer) jsontext.Value {
-	decoder := s.decode(s.text)
-	for step := range pointer.Tokens() {
-		if !descend(decoder, step) {
-			return nil
-		}
-	}
-	value, _ := decoder.ReadValue()
-	end := int(decoder.InputOffset())
-	return s.text[end-len(value) : end]
-}
+var pointerEscapes = strings.NewReplacer("~1", "/", "~0", "~")
 
-// descend moves the decoder from the start of an object or array to the start of the member that step names.
-func descend(decoder *jsontext.Decoder, step string) bool {
-	switch opening, _ := decoder.ReadToken(); opening.Kind() {
-	case '{':
-		quoted, _ := jsontext.AppendQuote(make([]byte, 0, 32), step)
-		for decoder.PeekKind() == '"' {
-			if name, _ := decoder.ReadValue(); bytes.Equal(name, quoted) {
-				return true
+// fold reads one value of the canonical text, and lowers in place the strings that pointer names within it.
+// The text is valid, so reads cannot fail.
+func (s *jsonScratch) fold(pointer string) {
+	kind := s.decoder.PeekKind()
+	if pointer == "" && kind == '"' {
+		value, _ := s.decoder.ReadValue()
+		start := int(s.decoder.InputOffset()) - len(value)
+		for i, c := range value { // Canonical escapes have no capitals, so they come through unchanged.
+			if 'A' <= c && c <= 'Z' {
+				s.text[start+i] = c - 'A' + 'a'
 			}
-			_ = decoder.SkipValue()
 		}
-	case '[':
-		index, err := strconv.Atoi(step)
-		for i := 0; err == nil && decoder.PeekKind() != ']'; i++ {
-			if i == index {
-				return true
-			}
-			err = decoder.SkipValue()
+		return
+	}
+	if pointer == "" || (kind != '{' && kind != '[') {
+		_ = s.decoder.SkipValue()
+		return
+	}
+	step, _, _ := strings.Cut(pointer[1:], "/")
+	quoted, _ := jsontext.AppendQuote(make([]byte, 0, 32), pointerEscapes.Replace(step))
+	_, _ = s.decoder.ReadToken()
+	for i := 0; s.decoder.PeekKind() != '}' && s.decoder.PeekKind() != ']'; i++ {
+		var named bool
+		if kind == '{' {
+			name, _ := s.decoder.ReadValue()
+			named = bytes.Equal(name, quoted)
+		} else {
+			named = step == "*" || step == strconv.Itoa(i)
+		}
+		if named {
+			s.fold(pointer[1+len(step):])
+		} else {
+			_ = s.decoder.SkipValue()
 		}
 	}
-	return false
+	_, _ = s.decoder.ReadToken()
 }

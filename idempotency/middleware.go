@@ -66,6 +66,7 @@ type Config struct {
 	// KeyOptional lets a request without a key pass through, where the default is 400.
 	KeyOptional bool
 	// FoldCase lists JSON pointers, such as "/currency", at which the ASCII case of a string makes no difference.
+	// A step of "*" stands for every element of an array.
 	FoldCase func(*http.Request) []string
 
 	// Retention is how long an answer is kept. The default is 24 hours.
