@@ -22,7 +22,7 @@ import (
 )
 
 type flags struct {
-	Scenarios []string `arg:"" optional:"" default:"throughput,fixed,replays,lone" enum:"${scenarios}" help:"Any of: ${enum}."`
+	Scenarios []string `arg:"" optional:"" enum:"${scenarios}" help:"Any of: ${enum}. The default is the first four."`
 	Systems   []string `short:"s" default:"semel,semel-redis,textbook,river,dbos" help:"What to measure. Words after a name are Semel's environment or a baseline's flags: 'semel GOGC=200,river --pool=8'."`
 
 	Duration    time.Duration `short:"d" help:"Of each run. Each scenario has its own default."`
@@ -63,6 +63,9 @@ func main() {
 		names = append(names, scenario.name)
 	}
 	parser := kong.Parse(&b.flags, kong.Name("bench"), kong.Vars{"scenarios": strings.Join(names, ",")})
+	if len(b.Scenarios) == 0 {
+		b.Scenarios = names[:4]
+	}
 	parser.FatalIfErrorf(b.run(ctx))
 }
 

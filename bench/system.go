@@ -82,25 +82,24 @@ func (t *trial) launchSemel(ctx context.Context) (err error) {
 		}
 		env = append(env, "SEMEL_METRICS_LISTEN="+t.metricsAddr)
 	}
-	if t.server, err = t.Serve(ctx, env...); err != nil {
+	if t.apiKeys, err = t.semelMerchants(ctx); err != nil {
 		return err
 	}
-	if t.system.large && t.scenario.keyTTL == 0 {
+	t.server, err = t.Serve(ctx, env...)
+	return err
+}
+
+func (t *trial) semelMerchants(ctx context.Context) (apiKeys []string, _ error) {
+	switch {
+	case t.scenario.merchants > 1:
+		return t.NewMerchants(ctx, t.scenario.merchants)
+	case t.system.large && t.scenario.keyTTL == 0:
 		apiKey, err := preloadedAPIKey(ctx, t.Stage)
-		if err != nil {
-			return err
-		}
-		t.apiKeys = []string{apiKey}
+		return []string{apiKey}, err
 	}
-	for len(t.apiKeys) < t.scenario.merchants {
-		merchant, err := t.NewMerchant(ctx, fmt.Sprint("Shop ", len(t.apiKeys)))
-		if err == nil && t.scenario.keyTTL > 0 {
-			_, err = t.Semel(ctx, "merchant", "set", merchant.ID, "--key-ttl", t.scenario.keyTTL.String())
-		}
-		if err != nil {
-			return err
-		}
-		t.apiKeys = append(t.apiKeys, merchant.APIKey)
+	merchant, err := t.NewMerchant(ctx, "Shop")
+	if err == nil && t.scenario.keyTTL > 0 {
+		_, err = t.Semel(ctx, "merchant", "set", merchant.ID, "--key-ttl", t.scenario.keyTTL.String())
 	}
-	return nil
+	return []string{merchant.APIKey}, err
 }

@@ -63,7 +63,7 @@ func (s settings) serve(ctx context.Context) error {
 	if _, err := pool.Exec(ctx, schema); err != nil {
 		return err
 	}
-	sandbox, err := catalog.New(catalog.Sandbox, processor.Config{BaseURL: s.SandboxURL, Secret: "baseline", Timeout: 30 * time.Second})
+	sandbox, err := catalog.New("sandbox", processor.Config{BaseURL: s.SandboxURL, Secret: "baseline", Timeout: 30 * time.Second})
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,10 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/keyring"
 )
 
 // encryptionKey guards nothing real, and is fixed so that a kept database stays readable.
@@ -66,6 +70,30 @@ func (s *Stage) NewMerchant(ctx context.Context, name string) (Merchant, error) 
 		err = json.Unmarshal(output, &merchant)
 	}
 	return merchant, err
+}
+
+// NewMerchants creates many test merchants and returns their API keys. A command for each would take minutes.
+func (s *Stage) NewMerchants(ctx context.Context, count int) ([]string, error) {
+	ring, err := keyring.Parse(encryptionKey)
+	if err != nil {
+		return nil, err
+	}
+	db, err := store.Open(ctx, s.DatabaseURL, ring)
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	var creating errgroup.Group
+	creating.SetLimit(100)
+	apiKeys := make([]string, count)
+	for i := range apiKeys {
+		creating.Go(func() error {
+			_, key, err := db.CreateMerchant(ctx, store.System, fmt.Sprint("Shop ", i), false)
+			apiKeys[i] = key.Secret
+			return err
+		})
+	}
+	return apiKeys, creating.Wait()
 }
 
 // Get copies the body of a 200 to w. The API key may be empty.
