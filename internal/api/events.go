@@ -2,18 +2,28 @@ package api
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net/http"
 	"reflect"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/semel/semel/internal/egress"
+	"github.com/semel/semel/internal/feed"
+	"github.com/semel/semel/internal/id"
+	"github.com/semel/semel/internal/problem"
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/webhook"
 )
 
 // EventServices are what the event routes call.
 type EventServices struct {
 	// Egress calls the URLs that merchants name.
-	Egress *egress.Client
+	Egress   *egress.Client
+	Feed     *feed.Feed
+	Webhooks *webhook.Service
 }
 
 // Event is an event's stored JSON. Its fields only describe that to the OpenAPI document.
@@ -25,15 +35,56 @@ type Event struct {
 // MarshalJSON writes the event as it is stored.
 func (e Event) MarshalJSON() ([]byte, error) { return e.stored, nil }
 
-func (s *Server) eventRoutes() {
-	get(s, route{id: "list-events", path: "/v1/events", tag: "Events", summary: "Read events, oldest first", returns: map[int]reflect.Type{}}, s.listEvents)
+func showEvent(e store.StoredEvent) Event { return Event{stored: e.Payload} }
+
+// EventList is a page of the feed.
+type EventList struct {
+	Data    []Event `json:"data"`
+	HasMore bool    `json:"has_more"`
+	Next    string  `json:"next" doc:"Pass it as after= to read on. It moves past events that a filter left out, even on an empty page."`
 }
 
-func (s *Server) listEvents(ctx context.Context, c *call, in *Paging) (list[Event], error) {
-	after, err := in.cursor()
-	if err != nil {
-		return list[Event]{}, err
+func (s *Server) eventRoutes() {
+	get(s, route{
+		id: "list-events", path: "/v1/events", tag: "Events", summary: "Read events, oldest first",
+		detail:  "No event is ever skipped: a position from before the oldest event that is kept gets 410 `cursor_expired`.",
+		returns: map[int]reflect.Type{http.StatusGone: nil},
+	}, s.listEvents)
+	get(s, route{id: "get-event", path: "/v1/events/{id}", tag: "Events", summary: "Get an event"}, s.getEvent)
+	s.webhookRoutes()
+}
+
+func (s *Server) listEvents(ctx context.Context, c *call, in *struct {
+	Paging
+	Type    []string `query:"type" doc:"Only these types, separated by commas. refund.* stands for all of a kind."`
+	Subject string   `query:"subject" maxLength:"64" doc:"Only events of the payment, saga or discrepancy with this id."`
+	Wait    int      `query:"wait" minimum:"0" maximum:"60" doc:"Seconds to wait for an event if there is none yet."`
+},
+) (_ EventList, err error) {
+	filter := store.EventFilter{Types: in.Type, From: in.From, To: in.To, Limit: in.Limit}
+	if err := feed.CheckTypes(in.Type); err != nil {
+		return EventList{}, invalid("type", err.Error())
 	}
-	events, err := s.Store.Events(ctx, c.merchant.Number, after, in.Limit+1)
-	return page(events, in.Limit, func(e store.StoredEvent) Event { return Event{stored: e.Payload} }), err
+	if filter.After, err = in.cursor(); err == nil {
+		filter.Subject, err = parseSubject(in.Subject)
+	}
+	if err != nil {
+		return EventList{}, err
+	}
+	read, err := s.Feed.Read(ctx, c.merchant.Number, filter, time.Duration(in.Wait)*time.Second)
+	if expired := (*store.ExpiredError)(nil); errors.As(err, &expired) {
+		err = problem.New(http.StatusGone, "cursor_expired", fmt.Sprintf("%v. To accept the gap, read on with after=%s.", expired, expired.Oldest))
+	} else if errors.Is(err, store.ErrCursorAhead) {
+		err = invalid("after", err.Error())
+	}
+	return EventList{Data: page(read.Events, in.Limit, showEvent).Data, HasMore: read.More, Next: read.Next.String()}, err
+}
+
+func (s *Server) getEvent(ctx context.Context, c *call, in *PathID) (Event, error) {
+	eventID, err := parseID(id.Event, in.ID)
+	if err != nil {
+		return Event{}, err
+	}
+	event, err := s.Store.Event(ctx, c.merchant.Number, eventID)
+	return showEvent(event), err
 }
