@@ -21,7 +21,7 @@ import (
 // report hears of each commit, and at the end of a standing without a lease.
 func (e *Engine) driveDetached(ctx context.Context, from standing, report func(standing)) {
 	e.driven.Add(1)
-	go func() {
+	e.drivers.run(func() {
 		defer e.driven.Add(-1)
 		defer func() {
 			if cause := recover(); cause != nil {
@@ -34,7 +34,7 @@ func (e *Engine) driveDetached(ctx context.Context, from standing, report func(s
 				slog.Warn("an outcome could not be recorded; the outbox will find it", "payment", id.Payment.Format(from.payment.ID), "error", err)
 			}
 		}
-	}()
+	})
 }
 
 // takeOver handles a payment's job: its wait is over, or its last owner has died.
@@ -92,7 +92,11 @@ var verdictNames = map[payment.Verdict]string{
 // attempt calls the processor, and returns the decision that records the outcome.
 func (e *Engine) attempt(ctx context.Context, now standing, attempt *payment.Attempt) func(*step) error {
 	// No call may outlast the lease: a stalled owner must not start one after another node has taken over.
-	ctx, cancel := context.WithDeadline(ctx, now.leaseEnd)
+	deadline := time.Now().Add(e.config.ProcessorTimeout)
+	if now.leaseEnd.Before(deadline) {
+		deadline = now.leaseEnd
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	outcome, unconfirmed := payment.Outcome{Verdict: payment.NotExecuted, Note: "not sent"}, false
 	if account, err := e.Account(ctx, now.payment.Processor); err == nil && ctx.Err() == nil {
@@ -118,14 +122,12 @@ func (e *Engine) attempt(ctx context.Context, now standing, attempt *payment.Att
 	}
 }
 
-// call makes one call to a processor, within the timeout.
+// call makes one call to a processor. ctx bounds it.
 func (e *Engine) call(ctx context.Context, account *Account, call *payment.Call, lookUp bool) payment.Outcome {
 	name, method := string(call.Kind), account.Adapter.Send
 	if lookUp {
 		name, method = "look_up", account.Adapter.LookUp
 	}
-	ctx, cancel := context.WithTimeout(ctx, e.config.ProcessorTimeout)
-	defer cancel()
 	ctx, span := telemetry.Tracer.Start(ctx, "processor "+name, trace.WithSpanKind(trace.SpanKindClient))
 	defer span.End()
 	started := time.Now()

@@ -49,13 +49,14 @@ type Engine struct {
 	worker   *outbox.Worker
 	accounts sync.Map // Number to *Account.
 
+	drivers  *goroutines
 	driven   atomic.Int64
 	stopping atomic.Bool
 }
 
 // New returns an engine, and registers its jobs with the worker.
 func New(s *store.Store, worker *outbox.Worker, config Config) *Engine {
-	e := &Engine{store: s, config: config, worker: worker}
+	e := &Engine{store: s, config: config, worker: worker, drivers: newGoroutines()}
 	worker.Register(outbox.Kind{Name: store.PaymentJob, Lease: e.lease(), Slots: 2048, Handle: e.takeOver})
 	worker.Register(outbox.Kind{Name: noticeJob, Lease: e.lease(), Slots: 512, Handle: e.applyNotice})
 	return e
@@ -68,6 +69,7 @@ func (e *Engine) lease() time.Duration { return e.config.ProcessorTimeout + 3*ti
 // safe in the outbox.
 func (e *Engine) Drain(ctx context.Context) {
 	e.stopping.Store(true)
+	defer e.drivers.stop()
 	for e.driven.Load() > 0 && sleep(ctx, 10*time.Millisecond) {
 	}
 }

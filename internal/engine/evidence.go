@@ -132,6 +132,8 @@ func (e *Engine) LookUp(ctx context.Context, p *payment.Payment) (payment.Outcom
 	if err != nil {
 		return payment.Outcome{}, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, e.config.ProcessorTimeout)
+	defer cancel()
 	outcome := e.call(ctx, account, p.Call(0), true)
 	if outcome.Verdict == payment.Unknown || outcome.Verdict == payment.NotExecuted {
 		return outcome, fmt.Errorf("%w: %s", ErrLookUpFailed, summary(outcome))

@@ -2,7 +2,7 @@ package store
 
 import (
 	"context"
-	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,7 +25,7 @@ type AuditRecord struct {
 }
 
 // FormatRequestID spells a request's id for its response header, the logs and the audit log.
-func FormatRequestID(requestID int64) string { return fmt.Sprintf("req_%016x", uint64(requestID)) }
+func FormatRequestID(requestID int64) string { return "req_" + strconv.FormatInt(requestID, 16) }
 
 // AuditFilter selects audit records. Zero fields select everything.
 type AuditFilter struct {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -17,8 +18,9 @@ import (
 	"github.com/semel/semel/internal/telemetry"
 )
 
-// Two writers let one batch run its guards while the other waits for the disk.
-var commitLimits = batch.Limits{Workers: 2, Batch: 512, Queued: 32768}
+// More writers let one batch run its guards while another waits for the disk, but make the batches smaller, which
+// a small machine cannot afford.
+var commitLimits = batch.Limits{Workers: min(max(runtime.GOMAXPROCS(0)/2, 1), 4), Batch: 512, Queued: 32768}
 
 const (
 	// newWorkQueued is the queue length past which new requests are refused, leaving the rest of the queue to
@@ -38,10 +40,26 @@ func (s *Store) Commit(change *Change) error {
 	if change.Claim != nil && s.commits.Len() > newWorkQueued {
 		return fmt.Errorf("%w: too many commits are queued", ErrUnavailable)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), commitWait)
-	defer cancel()
-	_, err := s.commits.Do(ctx, s.encode(change))
+	_, err := s.commits.Do(s.patience(), s.encode(change))
 	return unavailable(err)
+}
+
+// deadline is a context that many waits share.
+type deadline struct {
+	context.Context
+	cancel  context.CancelFunc
+	renewAt time.Time
+}
+
+// patience returns a context that ends in a little under commitWait. Sharing it spares each wait a timer.
+func (s *Store) patience() context.Context {
+	now, shared := time.Now(), s.deadline.Load()
+	if shared == nil || now.After(shared.renewAt) {
+		shared = &deadline{renewAt: now.Add(commitWait / 10)}
+		shared.Context, shared.cancel = context.WithTimeout(context.Background(), commitWait)
+		s.deadline.Store(shared)
+	}
+	return shared.Context
 }
 
 // Note records what changed nothing, such as a replay or a refusal, without waiting. Under overload it is dropped,

@@ -69,6 +69,9 @@ func (s *Store) encode(change *Change) *encoded {
 	}
 	if change.Payment != nil {
 		e.parts = append(e.parts, s.encodePayment(change.Payment))
+		if change.Payment.Version == 2 && !slices.ContainsFunc(change.Jobs, func(w JobWrite) bool { return w.expected != 0 }) {
+			e.writes = append(slices.Clip(e.writes), stillStored(change.Payment))
+		}
 	}
 	for _, write := range change.Jobs {
 		e.parts = append(e.parts, s.encodeJob(write))

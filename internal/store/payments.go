@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -55,6 +56,18 @@ func (s *Store) encodePayment(p *payment.Payment) part {
 		uuid(p.ID).int8(p.Captured).int8(p.Refunded()).int4(p.Merchant).int4(p.Version).int4(p.Sequence).
 		text(string(p.Status())).boolean(p.Stage != "").optionalText(storable(p.ProcessorReference)).
 		bytes(pgtype.JSONOID, progress).bytes(pgtype.ByteaOID, secrets).optionalTime(p.InDoubtSince())}
+}
+
+var paymentExists = &Statement{Guard: true, SQL: `SELECT array_agg(r.id) FROM json_to_recordset($1) r (merchant integer, id uuid)
+	WHERE NOT EXISTS (SELECT FROM semel.payments p WHERE p.merchant = r.merchant AND p.id = r.id)`}
+
+// stillStored guards a first state row, which has no version to check, against a failover that has lost the payment
+// since it was read. A lease's fence does the same for nothing.
+func stillStored(p *payment.Payment) Write {
+	return NewWrite(paymentExists, p.ID, struct {
+		Merchant int32     `json:"merchant"`
+		ID       uuid.UUID `json:"id"`
+	}{p.Merchant, uuid.UUID(p.ID)})
 }
 
 // selectPayments reads whole payments, in one snapshot, from the rows that a FROM clause calls p.

@@ -44,6 +44,8 @@ type Store struct {
 	commits       *batch.Queue[*encoded, struct{}]
 	byID, byOrder *batch.Queue[paymentKey, []*payment.Payment]
 
+	deadline atomic.Pointer[deadline]
+
 	directory     atomic.Pointer[Directory]
 	refreshes     singleflight.Group
 	refreshFailed atomic.Bool

@@ -51,15 +51,15 @@ BEGIN
     END IF;
 
     guard := 'version';
+    -- Losers are rare, and a plain insert is cheaper than one that expects a conflict.
     IF payments IS NOT NULL THEN
-        WITH written AS (
-            INSERT INTO semel.payments SELECT * FROM unnest(payments)
-            ON CONFLICT ON CONSTRAINT one_charge_per_order DO NOTHING RETURNING id
-        ) SELECT array_agg(id) INTO won FROM written;
-        IF cardinality(won) IS DISTINCT FROM cardinality(payments) THEN
-            lost := ARRAY(SELECT id FROM unnest(payments) EXCEPT SELECT unnest(won));
-            RETURN;
-        END IF;
+        BEGIN
+            INSERT INTO semel.payments SELECT * FROM unnest(payments);
+        EXCEPTION WHEN unique_violation THEN
+            lost := ARRAY(SELECT n.id FROM unnest(payments) n JOIN semel.payments p USING (order_digest, attempt));
+            IF cardinality(lost) > 0 THEN RETURN; END IF;
+            RAISE;
+        END;
     END IF;
     IF later_states IS NOT NULL THEN
         WITH written AS (
@@ -75,16 +75,12 @@ BEGIN
         END IF;
     END IF;
     IF first_states IS NOT NULL THEN
-        -- A failover may have lost the payment since its writer read it.
-        WITH written AS (
-            INSERT INTO semel.payment_states SELECT n.* FROM unnest(first_states) n
-            WHERE (SELECT true FROM semel.payments p WHERE p.merchant = n.merchant AND p.id = n.id)
-            ON CONFLICT (id) DO NOTHING RETURNING id
-        ) SELECT array_agg(id) INTO won FROM written;
-        IF cardinality(won) IS DISTINCT FROM cardinality(first_states) THEN
-            lost := ARRAY(SELECT id FROM unnest(first_states) EXCEPT SELECT unnest(won));
+        BEGIN
+            INSERT INTO semel.payment_states SELECT * FROM unnest(first_states);
+        EXCEPTION WHEN unique_violation THEN
+            lost := ARRAY(SELECT id FROM unnest(first_states) JOIN semel.payment_states USING (id));
             RETURN;
-        END IF;
+        END;
     END IF;
     FOREACH statement IN ARRAY coalesce(statements, '{}') LOOP
         IF statement.guard THEN
@@ -181,6 +177,22 @@ BEGIN
                subject, merchants[slot], version, request_id, action, actor, idempotency_key, detail
         FROM unnest(audits);
     END IF;
+END $$;
+-- +goose StatementEnd
+
+-- Every query on these tables is by key, and sampling them at the default depth costs a twentieth of a busy server.
+-- +goose StatementBegin
+DO $$
+DECLARE
+    target record;
+BEGIN
+    FOR target IN
+        SELECT attrelid::regclass AS name, attname, atttypid IN ('bytea'::regtype, 'json'::regtype) OR attname = 'payload' AS opaque
+        FROM pg_attribute WHERE attnum > 0 AND attrelid = ANY (
+            '{semel.payments, semel.payment_states, semel.outbox, semel.events, semel.ledger_entries, semel.audit_records}'::regclass[])
+    LOOP
+        EXECUTE format('ALTER TABLE %s ALTER %I SET STATISTICS %s', target.name, target.attname, CASE WHEN target.opaque THEN 0 ELSE 10 END);
+    END LOOP;
 END $$;
 -- +goose StatementEnd
 
