@@ -29,17 +29,18 @@ type statementCommand struct {
 }
 
 // statementFlags is embedded by every command that reads statements. It converts to statement.Options.
+// Its variables have their own prefix, so that one meant for another command cannot change how a file is read.
 type statementFlags struct {
 	Format    string   `help:"The file's format. By default it is recognised from the content." env:"SEMEL_STATEMENT_FORMAT"`
-	TimeZone  string   `help:"IANA zone of times for which the file gives no offset, such as Europe/Amsterdam." placeholder:"ZONE"`
-	Currency  string   `help:"Currency of amounts for which the file names none." placeholder:"CODE"`
-	DateOrder string   `help:"How to read a date such as 01/02/2026." placeholder:"dmy|mdy|ymd"`
-	Decimal   string   `help:"The decimal mark, for an amount such as 1,234." placeholder:"point|comma"`
-	Encoding  string   `help:"Encoding of a file that is neither UTF-8 nor marked, such as windows-1252 or euc-kr." placeholder:"NAME"`
-	Sheet     string   `help:"The workbook's sheet to read." placeholder:"NAME"`
-	Columns   []string `help:"Take a field from the column with that header, as in net=Amount. Repeat for each field." name:"column" sep:"none" placeholder:"FIELD=HEADER"`
-	Level     string   `help:"Who wrote a file that is read by --column." placeholder:"processor|bank|network"`
-	Account   string   `help:"Account of lines for which the file names none." placeholder:"NAME"`
+	TimeZone  string   `help:"IANA zone of times for which the file gives no offset, such as Europe/Amsterdam." placeholder:"ZONE" env:"SEMEL_STATEMENT_TIME_ZONE"`
+	Currency  string   `help:"Currency of amounts for which the file names none." placeholder:"CODE" env:"SEMEL_STATEMENT_CURRENCY"`
+	DateOrder string   `help:"How to read a date such as 01/02/2026." placeholder:"dmy|mdy|ymd" env:"SEMEL_STATEMENT_DATE_ORDER"`
+	Decimal   string   `help:"The decimal mark, for an amount such as 1,234." placeholder:"point|comma" env:"SEMEL_STATEMENT_DECIMAL"`
+	Encoding  string   `help:"Encoding of a file that is neither UTF-8 nor marked, such as windows-1252 or euc-kr." placeholder:"NAME" env:"SEMEL_STATEMENT_ENCODING"`
+	Sheet     string   `help:"The workbook's sheet to read." placeholder:"NAME" env:"SEMEL_STATEMENT_SHEET"`
+	Columns   []string `help:"Take a field from the column with that header, as in net=Amount. Repeat for each field." name:"column" sep:"none" placeholder:"FIELD=HEADER" env:"SEMEL_STATEMENT_COLUMN"`
+	Level     string   `help:"Who wrote a file that is read by --column." placeholder:"processor|bank|network" env:"SEMEL_STATEMENT_LEVEL"`
+	Account   string   `help:"Account of lines for which the file names none." placeholder:"NAME" env:"SEMEL_STATEMENT_ACCOUNT"`
 }
 
 type statementRead struct {

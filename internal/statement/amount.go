@@ -27,14 +27,6 @@ func parseCurrency(code string) (money.Currency, error) {
 	return money.Currency(upper), nil
 }
 
-func decimalsOf(currency money.Currency) int {
-	decimals := currency.Decimals()
-	if decimals == 0 && slices.Contains(withdrawn, currency) {
-		return 2
-	}
-	return decimals
-}
-
 // symbols gives the currency of each sign that may stand beside an amount. A sign that several share has none.
 var symbols = map[string]money.Currency{
 	"$": "", "¥": "", "KR": "", "KR.": "", "FR.": "", "R": "",
@@ -160,7 +152,7 @@ func (f figure) minor(mark byte, currency money.Currency) (int64, string) {
 	if grouped && group != 3 {
 		return 0, notAnAmount
 	}
-	decimals := decimalsOf(currency)
+	decimals := currency.Decimals()
 	if len(fraction) > decimals {
 		return 0, "has more decimals than " + string(currency)
 	}
@@ -191,7 +183,7 @@ func readExponent(text string, currency money.Currency) (amount int64, complaint
 	if parts[4] == "-" {
 		digits, point = strings.Repeat("0", number(parts[5]))+digits, 1
 	}
-	if len(digits)-point < decimalsOf(currency) {
+	if len(digits)-point < currency.Decimals() {
 		return 0, "may have been rounded by a spreadsheet; use the file as it was downloaded"
 	}
 	return figure{digits: digits[:point] + "." + digits[point:], negative: parts[1] == "-"}.minor('.', currency)

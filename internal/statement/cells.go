@@ -68,7 +68,7 @@ func (t *table) amount(f field, currency money.Currency) int64 {
 		switch {
 		case len(marks) == 1:
 			mark = marks[0]
-		case len(marks) == 0 && decimalsOf(currency) == 0:
+		case len(marks) == 0 && currency.Decimals() == 0:
 			// Nobody writes three decimals of a won.
 		default:
 			t.fail(t.complain(f, "could be read two ways; set --decimal to point or comma"))

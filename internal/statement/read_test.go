@@ -296,6 +296,11 @@ func TestBadInputNamesItsLineAndCause(t *testing.T) {
 	}
 }
 
+func TestAnOldStatementMayBeInAWithdrawnCurrency(t *testing.T) {
+	_, summary := read(t, strings.ReplaceAll(fixture(t, MT940), "EUR", "DEM"), Options{})
+	require.Equal(t, []Total{total("DEM", 4, 21000, 4200)}, summary.Totals)
+}
+
 func TestBadOptionsAreRefused(t *testing.T) {
 	for cause, options := range map[string]Options{
 		"not one of": {Format: "swift"}, "IANA": {TimeZone: "Local"}, "ISO 4217": {Currency: "$"}, "dmy": {DateOrder: "us"},

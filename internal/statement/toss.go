@@ -160,7 +160,7 @@ func readTossSettlement(r *reader, e *entry, row *tossRow) (err error) {
 		}
 	}
 	if row.PaidOutDate != "" {
-		e.Payout = tidy(row.MID + "/" + row.PaidOutDate)
+		e.Payout = tidy(row.MID) + "/" + tidy(row.PaidOutDate)
 		if e.PayoutDate, err = time.Parse(time.DateOnly, row.PaidOutDate); err != nil {
 			return r.doubt(e.Number, faultAt(0, "the paidOutDate %s is not a date", quote(row.PaidOutDate)))
 		}

@@ -18,7 +18,9 @@ const (
 	// Sheets and their strings are unpacked to temporary files. Real ones pack 5 to 30 times.
 	maxUnpackedBytes = 2 << 30
 	maxExpansion     = 100
-	// Every other part is unpacked into memory, and so is a sheet smaller than this.
+	// Strings that are parsed in memory take ten times their size, so only small parts stay there.
+	smallPartBytes = 1 << 20
+	// Bounds all that is unpacked into memory: the small parts, and styles, images and the like.
 	maxPartsBytes = 32 << 20
 )
 
@@ -28,7 +30,7 @@ func readWorkbook(r *reader) error {
 	if err := checkArchive(r); err != nil {
 		return err
 	}
-	book, err := excelize.OpenReader(r.raw(), excelize.Options{UnzipSizeLimit: maxUnpackedBytes, UnzipXMLSizeLimit: maxPartsBytes})
+	book, err := excelize.OpenReader(r.raw(), excelize.Options{UnzipSizeLimit: maxUnpackedBytes, UnzipXMLSizeLimit: smallPartBytes})
 	if err != nil {
 		return r.workbookFault(err)
 	}
@@ -83,14 +85,14 @@ func checkArchive(r *reader) error {
 		name, partSize := strings.ToLower(part.Name), min(part.UncompressedSize64, maxUnpackedBytes+1)
 		isWorkbook = isWorkbook || strings.HasPrefix(name, "xl/")
 		unpacked += partSize
-		if partSize <= maxPartsBytes || !strings.HasPrefix(name, "xl/worksheets/sheet") && name != "xl/sharedstrings.xml" {
+		if partSize <= smallPartBytes || !strings.HasPrefix(name, "xl/worksheets/sheet") && name != "xl/sharedstrings.xml" {
 			inMemory += partSize
 		}
 	}
 	if !isWorkbook {
 		return faultAt(0, "the file is a zip archive but not an xlsx workbook; unpack it, or save it as xlsx or CSV")
 	}
-	if unpacked > uint64(min(maxUnpackedBytes, maxPartsBytes+size*maxExpansion)) || inMemory > 4*maxPartsBytes {
+	if unpacked > uint64(min(maxUnpackedBytes, maxPartsBytes+size*maxExpansion)) || inMemory > maxPartsBytes {
 		return faultAt(0, "the workbook unpacks to %d MiB, which is too much; save it as CSV", unpacked>>20)
 	}
 	return nil
