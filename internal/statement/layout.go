@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"golang.org/x/text/width"
 )
 
 // field is something that a column of a table can hold.
@@ -76,7 +78,7 @@ func fold(text string) string {
 			return unicode.ToLower(c)
 		}
 		return -1
-	}, text)
+	}, width.Fold.String(text))
 }
 
 // header is a row that names a layout's columns.

@@ -17,7 +17,7 @@ func kindTable(words map[Kind]string) map[string]Kind {
 }
 
 func kindOf(word string, kinds map[string]Kind) Kind {
-	if kind, known := kinds[word]; known {
+	if kind, known := kinds[strings.ToLower(word)]; known {
 		return kind
 	}
 	return cmp.Or(kinds[fold(word)], Other)
