@@ -197,7 +197,7 @@ func foldCase(r *http.Request) []string { return callFrom(r.Context()).route.fol
 // observeKey audits the requests that committed nothing. Those that did were audited in their commit.
 func (s *Server) observeKey(r *http.Request, seen idempotency.Observation) {
 	telemetry.IdempotencyOutcomes.WithLabelValues(seen.Outcome.String()).Inc()
-	if seen.Outcome == idempotency.OutcomeExecuted || seen.Status == http.StatusServiceUnavailable {
+	if seen.Outcome == idempotency.OutcomeExecuted || seen.Outcome == idempotency.OutcomeResumed && seen.Status < http.StatusBadRequest || seen.Status == http.StatusServiceUnavailable {
 		return
 	}
 	c := callFrom(r.Context())

@@ -110,7 +110,14 @@ func (s *Server) resumable(r *route, first http.Handler) http.Handler {
 		default:
 			c := callFrom(ctx)
 			c.claim = claim
-			send(w, c.conclude(r.resume(ctx, c, claim.Operation)))
+			answer, err := r.resume(ctx, c, claim.Operation)
+			if err == nil {
+				// What was read may be visible though no standby has it. A later commit vouches for it.
+				subject, _ := id.ID(claim.Operation).Parent()
+				audit := store.Audit{Actor: c.actor(), Action: r.action, Subject: subject, Detail: "resumed: " + strconv.Itoa(answer.Status)}
+				err = s.Store.Commit(&store.Change{Merchant: c.merchant.Number, Audits: []store.Audit{audit}})
+			}
+			send(w, c.conclude(answer, err))
 		}
 	})
 }

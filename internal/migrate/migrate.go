@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -25,10 +26,9 @@ func Up(ctx context.Context, pool *pgxpool.Pool, schema string, files fs.FS) err
 	if err != nil {
 		return err
 	}
-	// A transaction's lock, unlike a session's or a lease, works through PgBouncer and ends with its holder.
-	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+	return locked(ctx, pool, "migrate "+schema, func(tx pgx.Tx) error {
 		var exists bool
-		err := tx.QueryRow(ctx, `SELECT to_regnamespace($1) IS NOT NULL FROM pg_advisory_xact_lock(hashtext('migrate ' || $1))`, schema).Scan(&exists)
+		err := tx.QueryRow(ctx, `SELECT to_regnamespace($1) IS NOT NULL`, schema).Scan(&exists)
 		if err == nil && !exists {
 			_, err = db.ExecContext(ctx, "CREATE SCHEMA IF NOT EXISTS "+pgx.Identifier{schema}.Sanitize())
 		}
@@ -47,4 +47,21 @@ func Up(ctx context.Context, pool *pgxpool.Pool, schema string, files fs.FS) err
 		}
 		return nil
 	})
+}
+
+// locked runs work under a transaction's lock, which unlike a session's or a lease works through PgBouncer and
+// ends with its holder. It waits outside any transaction, or the waiters could take every connection of a pooler
+// and leave the holder none to work on.
+func locked(ctx context.Context, pool *pgxpool.Pool, name string, work func(pgx.Tx) error) error {
+	for held := false; ; time.Sleep(50 * time.Millisecond) {
+		err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+			if err := tx.QueryRow(ctx, "SELECT pg_try_advisory_xact_lock(hashtext($1))", name).Scan(&held); err != nil || !held {
+				return err
+			}
+			return work(tx)
+		})
+		if err != nil || held {
+			return err
+		}
+	}
 }

@@ -198,17 +198,21 @@ func (s *Store) watchDirectory(ctx context.Context) {
 }
 
 func (s *Store) refreshDirectory(ctx context.Context) error {
-	next := Directory{}
-	if last := s.Directory(); last != nil {
+	return s.link.withScout(ctx, func(conn *pgx.Conn) error { return s.readDirectory(ctx, conn) })
+}
+
+func (s *Store) readDirectory(ctx context.Context, conn *pgx.Conn) error {
+	next, last := Directory{}, s.Directory()
+	if last != nil {
 		next = *last
 	}
 	next.readAt = time.Now()
 	var version, epoch int64
-	if err := s.Pool.QueryRow(ctx, "SELECT version, semel.current_epoch() FROM semel.directory_version").Scan(&version, &epoch); err != nil {
+	if err := conn.QueryRow(ctx, "SELECT version, semel.current_epoch() FROM semel.directory_version").Scan(&version, &epoch); err != nil {
 		return err
 	}
 	if version != next.version || epoch != next.Epoch.Number {
-		err := pgx.BeginTxFunc(ctx, s.Pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
+		err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
 			return s.loadDirectory(ctx, tx, &next)
 		})
 		if err != nil {
@@ -216,6 +220,12 @@ func (s *Store) refreshDirectory(ctx context.Context) error {
 		}
 	}
 	s.directory.Store(&next)
+	if last != nil && last.Epoch.Number != next.Epoch.Number {
+		slog.Warn("the database was restored or a standby was promoted", "epoch", next.Epoch.Number)
+		s.link.sever()
+		s.writers.Reset()
+		s.Pool.Reset()
+	}
 	return nil
 }
 

@@ -40,6 +40,7 @@ type Store struct {
 	Keys *pgstore.Store
 	Ring *keyring.Ring
 
+	link          *link
 	writers       *pgxpool.Pool
 	commits       *batch.Queue[*encoded, struct{}]
 	byID, byOrder *batch.Queue[paymentKey, []*payment.Payment]
@@ -59,7 +60,7 @@ func Open(ctx context.Context, url string, ring *keyring.Ring) (_ *Store, err er
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Ring: ring}
+	s := &Store{Ring: ring, link: newLink(config.ConnConfig)}
 	if s.Pool, err = pgxpool.NewWithConfig(ctx, config); err != nil {
 		return nil, err
 	}
@@ -67,6 +68,7 @@ func Open(ctx context.Context, url string, ring *keyring.Ring) (_ *Store, err er
 		s.writers, err = writerPool(ctx, config.Copy())
 	}
 	if err != nil {
+		s.link.close()
 		s.Pool.Close()
 		return nil, err
 	}
@@ -113,6 +115,7 @@ func (s *Store) Close() {
 	s.Keys.Close()
 	s.writers.Close()
 	s.Pool.Close()
+	s.link.close()
 }
 
 // PoolConfig reads a database URL, and adds the settings that every connection of Semel's needs.
