@@ -2,12 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"time"
 
@@ -50,12 +49,12 @@ func (c *sandboxCommand) Run(ctx context.Context) error {
 	if dir != "" {
 		fmt.Printf("State is kept in %s\n", dir)
 	}
-	server := &http.Server{Handler: box.Handler(), ReadHeaderTimeout: time.Minute}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		return err
+	defer collectLessOften()()
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1) // Its work is under one lock, so more threads would only wake each other.
 	}
-	return nil
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	return box.Serve(listener)
 }
 
 func (c *sandboxCommand) stateDir(address net.Addr) (string, error) {

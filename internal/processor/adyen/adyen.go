@@ -163,7 +163,7 @@ func refusal(reply wire.Reply) payment.Outcome {
 	case problem.Code == "" || problem.Code == keyInUse:
 	case problem.Code == keyStoreDown || status == http.StatusForbidden:
 		return reply.NotExecuted(problem.Code)
-	case (status == http.StatusBadRequest || status == http.StatusUnprocessableEntity) && reply.Header.Get("Transient-Error") != "true":
+	case (status == http.StatusBadRequest || status == http.StatusUnprocessableEntity) && !reply.Transient:
 		return wire.Rejected(problem.Code, cmp.Or(problem.Message, "Adyen refused the request."))
 	}
 	return reply.Undecided(problem.Code)

@@ -19,23 +19,21 @@ func (i intent) cursor() string  { return i.ID }
 func (r refund) cursor() string  { return r.ID }
 func (d dispute) cursor() string { return d.ID }
 
-// page returns the objects after a cursor, newest first, and the next cursor.
-func page[Item listable](ctx context.Context, a *adapter, path string, filter url.Values, after string) ([]Item, string, error) {
-	query := maps.Clone(filter)
-	query.Set("limit", "100")
-	setDefault(query, "starting_after", after)
-	found, err := wire.Read[struct {
-		Data    []Item `json:"data"`
-		HasMore bool   `json:"has_more"`
-	}](ctx, a.Client, path, query)
-	if !found.HasMore || len(found.Data) == 0 {
-		return found.Data, "", err
-	}
-	return found.Data, found.Data[len(found.Data)-1].cursor(), nil
-}
-
+// list yields a list's objects, newest first.
 func list[Item listable](ctx context.Context, a *adapter, path string, filter url.Values) iter.Seq2[Item, error] {
-	return wire.Pages(func(after string) ([]Item, string, error) { return page[Item](ctx, a, path, filter, after) })
+	return wire.Pages(func(after string) ([]Item, string, error) {
+		query := maps.Clone(filter)
+		query.Set("limit", "100")
+		setDefault(query, "starting_after", after)
+		page, err := wire.Read[struct {
+			Data    []Item `json:"data"`
+			HasMore bool   `json:"has_more"`
+		}](ctx, a.Client, path, query)
+		if !page.HasMore || len(page.Data) == 0 {
+			return page.Data, "", err
+		}
+		return page.Data, page.Data[len(page.Data)-1].cursor(), nil
+	})
 }
 
 // created covers [from, to) in Stripe's whole seconds.

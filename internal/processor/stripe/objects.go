@@ -185,7 +185,7 @@ func readError(reply wire.Reply) apiError {
 
 // isStoredFailure reports a 500 that Stripe will replay for as long as it keeps the key.
 func isStoredFailure(reply wire.Reply) bool {
-	return reply.Status >= http.StatusInternalServerError && reply.Header.Get("Idempotent-Replayed") == "true"
+	return reply.Status >= http.StatusInternalServerError && reply.Replayed
 }
 
 // refusal classifies a reply that holds no object.

@@ -1,16 +1,13 @@
 package stripe
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/csv"
-	"iter"
+	"io"
 	"strings"
 	"time"
 
 	"github.com/semel/semel/internal/processor/wire"
-	"github.com/semel/semel/internal/statement"
 )
 
 type balanceTransaction struct {
@@ -52,23 +49,9 @@ func (t balanceTransaction) row() []string {
 }
 
 // Settlements reads balance transactions. They do not name their payout.
-func (a *adapter) Settlements(ctx context.Context, from, to time.Time) iter.Seq2[statement.Line, error] {
+func (a *adapter) Settlements(ctx context.Context, from, to time.Time, w io.Writer) error {
 	filter := created(from, to)
 	filter.Set("expand[]", "data.source")
-	return wire.Pages(func(after string) ([]statement.Line, string, error) {
-		transactions, next, err := page[balanceTransaction](ctx, a, "/v1/balance_transactions", filter, after)
-		if err != nil || len(transactions) == 0 {
-			return nil, "", err
-		}
-		rows := [][]string{itemizedHeader}
-		for _, transaction := range transactions {
-			rows = append(rows, transaction.row())
-		}
-		var report bytes.Buffer
-		if err := csv.NewWriter(&report).WriteAll(rows); err != nil {
-			return nil, "", err
-		}
-		lines, err := wire.Lines(ctx, report.Bytes())
-		return lines, next, err
-	})
+	transactions := list[balanceTransaction](ctx, a, "/v1/balance_transactions", filter)
+	return wire.WriteCSV(w, itemizedHeader, wire.Convert(transactions, func(t balanceTransaction) ([]string, bool, error) { return t.row(), true, nil }))
 }

@@ -1,8 +1,8 @@
 package toss
 
 import (
-	"cmp"
 	"context"
+	"io"
 	"iter"
 	"net/url"
 	"strconv"
@@ -12,7 +12,6 @@ import (
 
 	"github.com/semel/semel/internal/processor"
 	"github.com/semel/semel/internal/processor/wire"
-	"github.com/semel/semel/internal/statement"
 )
 
 const (
@@ -56,20 +55,17 @@ func (a *adapter) Payments(ctx context.Context, from, to time.Time) iter.Seq2[pr
 }
 
 // Settlements covers whole days of sale, in Seoul.
-func (a *adapter) Settlements(ctx context.Context, from, to time.Time) iter.Seq2[statement.Line, error] {
-	return wire.Pages(func(cursor string) ([]statement.Line, string, error) {
-		number, _ := strconv.Atoi(cmp.Or(cursor, "1")) // We wrote it.
-		page, err := wire.Read[jsontext.Value](ctx, a.Client, "/v1/settlements", url.Values{
+func (a *adapter) Settlements(ctx context.Context, from, to time.Time, w io.Writer) error {
+	for number := 1; ; number++ {
+		page, err := wire.Read[[]jsontext.Value](ctx, a.Client, "/v1/settlements", url.Values{
 			"startDate": {from.In(seoul).Format(time.DateOnly)}, "endDate": {to.Add(-1).In(seoul).Format(time.DateOnly)},
 			"dateType": {"soldDate"}, "page": {strconv.Itoa(number)}, "size": {strconv.Itoa(pageSize)},
 		})
-		if err != nil {
-			return nil, "", err
+		if err == nil && len(page) > 0 {
+			_, err = w.Write(append(wire.JSON(page), '\n'))
 		}
-		lines, err := wire.Lines(ctx, page)
-		if len(lines) < pageSize {
-			return lines, "", err
+		if err != nil || len(page) < pageSize {
+			return err
 		}
-		return lines, strconv.Itoa(number + 1), err
-	})
+	}
 }

@@ -1,15 +1,14 @@
 package wire
 
 import (
-	"bytes"
 	"context"
+	"encoding/csv"
 	"errors"
+	"io"
 	"iter"
 	"net/http"
 	"net/url"
 	"time"
-
-	"github.com/semel/semel/internal/statement"
 )
 
 // readAttempts lets a long listing outlast a busy account's limits, or a passing failure.
@@ -76,13 +75,20 @@ func Convert[In, Out any](items iter.Seq2[In, error], convert func(In) (out Out,
 	}
 }
 
-// Lines reads one page of a statement by the rules for the processor's own files.
-func Lines(ctx context.Context, page []byte) ([]statement.Line, error) {
-	var lines []statement.Line
-	_, err := statement.Read(ctx, bytes.NewReader(page), statement.Options{}, func(line statement.Line) error {
-		line.Number = 0
-		lines = append(lines, line)
-		return nil
-	})
-	return lines, err
+// WriteCSV writes a header and rows, or nothing if there are no rows.
+func WriteCSV(w io.Writer, header []string, rows iter.Seq2[[]string, error]) error {
+	file := csv.NewWriter(w)
+	for row, err := range rows {
+		if err == nil && header != nil {
+			header, err = nil, file.Write(header)
+		}
+		if err == nil {
+			err = file.Write(row)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	file.Flush()
+	return file.Error()
 }

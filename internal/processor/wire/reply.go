@@ -17,9 +17,12 @@ const retryAfterMax = 10 * time.Minute
 // Reply is a processor's answer. Its Status is 0 if none came.
 type Reply struct {
 	Status int
-	Header http.Header
 	Body   []byte
-	lost   *payment.Outcome
+	// Replayed and Transient are the headers Idempotent-Replayed and Transient-Error.
+	Replayed, Transient bool
+
+	retryAfter time.Duration
+	lost       *payment.Outcome
 }
 
 func notSent(why string, wait time.Duration) Reply {
@@ -46,7 +49,7 @@ func (r Reply) Undecided(code string) payment.Outcome {
 	if r.lost != nil {
 		return *r.lost
 	}
-	outcome := payment.Outcome{RetryAfter: r.retryAfter(), Note: fmt.Sprintf("HTTP %d %.60s", r.Status, code)}
+	outcome := payment.Outcome{RetryAfter: r.retryAfter, Note: fmt.Sprintf("HTTP %d %.60s", r.Status, code)}
 	switch {
 	case r.OK():
 		outcome.Note = fmt.Sprintf("HTTP %d with a reply that cannot be understood", r.Status)
@@ -68,11 +71,11 @@ func (r Reply) NotExecuted(code string) payment.Outcome {
 // Err describes a failed read.
 func (r Reply) Err(code string) error { return fmt.Errorf("the processor: %s", r.Undecided(code).Note) }
 
-func (r Reply) retryAfter() time.Duration {
-	if r.Status != http.StatusTooManyRequests && r.Status != http.StatusServiceUnavailable {
+func retryAfter(status int, header []byte) time.Duration {
+	if status != http.StatusTooManyRequests && status != http.StatusServiceUnavailable {
 		return 0
 	}
-	text := r.Header.Get("Retry-After")
+	text := string(header)
 	if seconds, err := strconv.ParseUint(text, 10, 32); err == nil {
 		return min(time.Duration(seconds)*time.Second, retryAfterMax)
 	}
