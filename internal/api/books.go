@@ -5,16 +5,19 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/books"
+	"github.com/semel/semel/internal/reconcile"
 )
 
 // BookServices are what the ledger and reconciliation routes call.
 type BookServices struct {
-	Books *books.Books
+	Books      *books.Books
+	Reconciler *reconcile.Reconciler
 }
 
 func (s *Server) bookRoutes() {
 	get(s, route{id: "list-balances", path: "/v1/balances", tag: "Ledger", summary: "Get every account's balance, now or at a past time"}, s.listBalances)
 	get(s, route{id: "list-ledger-entries", path: "/v1/ledger/entries", tag: "Ledger", summary: "Read the ledger, oldest first"}, s.listEntries)
+	s.reconciliationRoutes()
 }
 
 func (s *Server) listBalances(ctx context.Context, c *call, in *struct {

@@ -48,7 +48,9 @@ func (a *App) startSandbox(ctx context.Context, public *http.ServeMux, address n
 	pages := http.StripPrefix("/sandbox", handler)
 	public.Handle("/sandbox/pay/", pages)
 	if tcp, _ := address.(*net.TCPAddr); tcp.IP.IsLoopback() {
-		public.Handle("GET /sandbox/effects", pages)
+		for _, path := range []string{"effects", "statement.csv", "bank.xml"} {
+			public.Handle("GET /sandbox/"+path, pages)
+		}
 	}
 	url, file := "http://"+private.String(), filepath.Join(dataDir, sandboxURLFile)
 	a.closers = append(a.closers, func() { _ = os.Remove(file) })

@@ -30,21 +30,26 @@ func Cell(text string) string {
 // Period is the booking times from From and before To. A zero time leaves that end open.
 type Period struct{ From, To time.Time }
 
-// eachEntry reads a period page by page, so that an export holds no snapshot and little memory.
-func (b *Books) eachEntry(ctx context.Context, merchant *store.Merchant, period Period, each func(*LedgerEntry) error) error {
-	filter := EntryFilter{From: period.From, To: period.To, Limit: exportPage}
+// eachRow reads a journal page by page, so that an export holds no snapshot and little memory.
+func eachRow[Row any](after store.Cursor, read func(store.Cursor) ([]Row, error), position func(*Row) string, each func(*Row) error) error {
 	for {
-		entries, err := b.Entries(ctx, merchant, filter)
-		for i := 0; err == nil && i < len(entries); i++ {
-			err = each(&entries[i])
+		rows, err := read(after)
+		for i := 0; err == nil && i < len(rows); i++ {
+			err = each(&rows[i])
 		}
-		if err != nil || len(entries) < exportPage {
+		if err != nil || len(rows) < exportPage {
 			return err
 		}
-		if filter.After, err = store.ParseCursor(entries[exportPage-1].Position); err != nil {
+		if after, err = store.ParseCursor(position(&rows[exportPage-1])); err != nil {
 			return err
 		}
 	}
+}
+
+func (b *Books) eachEntry(ctx context.Context, merchant *store.Merchant, period Period, each func(*LedgerEntry) error) error {
+	return eachRow(store.Cursor{}, func(after store.Cursor) ([]LedgerEntry, error) {
+		return b.Entries(ctx, merchant, EntryFilter{After: after, From: period.From, To: period.To, Limit: exportPage})
+	}, func(e *LedgerEntry) string { return e.Position }, each)
 }
 
 // ExportCSV writes one row for each entry, with amounts in major units.

@@ -99,6 +99,7 @@ func (s *Sandbox) Handler() http.Handler {
 	s.routeNative(mux)
 	s.routeVendors(mux)
 	s.routePages(mux)
+	s.routeStatements(mux)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })
 	mux.HandleFunc("GET /effects", s.serveEffects)
 	if s.options.Control {

@@ -39,6 +39,19 @@ var invariants = []invariant{
 		SELECT format('key %s', id) FROM idempotency.keys k
 		WHERE expires_at IS NULL AND lease_until IS NULL
 		  AND NOT EXISTS (SELECT FROM semel.outbox o WHERE o.id = (left(k.operation::text, 28) || '00000000')::uuid)`},
+	{"every unfinished saga has work behind it", `
+		SELECT format('saga %s', s.id) FROM semel.sagas s LEFT JOIN semel.outbox o USING (id)
+		WHERE (s.status IN ('completed', 'compensated')) <> (o.id IS NULL) OR (s.status = 'parked') <> (o.parked IS NOT NULL)`},
+	{"no compensated saga keeps money", `
+		SELECT format('saga %s, payment %s', s.id, p.id)
+		FROM semel.payments p JOIN semel.sagas s ON s.id = p.saga LEFT JOIN semel.payment_states t ON t.id = p.id
+		WHERE s.status = 'compensated'
+		  AND (t.id IS NULL OR t.status NOT IN ('failed', 'canceled', 'captured')
+		       OR t.status = 'captured' AND t.refunded < t.captured AND t.progress -> 'disputes' IS NULL)
+		  AND NOT EXISTS (SELECT FROM semel.audit_records a WHERE a.subject = s.id AND a.action = 'saga.resolve')`},
+	{"no ledger entry is matched by two lines", `
+		SELECT format('entry %s of merchant number %s', entry, merchant) FROM semel.statement_lines
+		WHERE state = 'matched' AND entry IS NOT NULL GROUP BY merchant, entry HAVING count(*) > 1`},
 }
 
 const checkpointPairs = `(

@@ -2,7 +2,10 @@ package verify
 
 import (
 	"context"
+	"fmt"
 	"maps"
+	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -90,15 +93,8 @@ func (c paymentChecks) run(p *payment.Payment, found traces, hasEvents, hasAudit
 	if p.Refunded() > p.Captured || p.Captured > p.Money.Amount {
 		c.amounts.fail("%s: amount %d, captured %d, refunded %d", name, p.Money.Amount, p.Captured, p.Refunded())
 	}
-	booked := ledger.Balances{}
-	for i, amount := range found.Amounts {
-		booked.Add(ledger.Entry{Debit: found.Debits[i], Credit: found.Credits[i], Money: money.Money{Amount: amount}})
-		if found.Currencies[i] != p.Money.Currency {
-			c.books.fail("%s: an entry in %s", name, found.Currencies[i])
-		}
-	}
-	if !maps.Equal(booked, p.Balances()) {
-		c.books.fail("%s: booked %v, but its state says %v", name, booked, p.Balances())
+	if breach := found.unbalanced(p); breach != "" {
+		c.books.fail("%s: %s", name, breach)
 	}
 	if hasEvents && found.Events != p.Sequence {
 		c.events.fail("%s: %d of %d", name, found.Events, p.Sequence)
@@ -109,4 +105,55 @@ func (c paymentChecks) run(p *payment.Payment, found traces, hasEvents, hasAudit
 	if p.NeedsJob() && !found.HasJob {
 		c.jobs.fail("%s is %s", name, p.Status())
 	}
+}
+
+// unbalanced says how a payment's entries differ from its state, if they do.
+func (t traces) unbalanced(p *payment.Payment) string {
+	booked := ledger.Balances{}
+	for i, amount := range t.Amounts {
+		booked.Add(ledger.Entry{Debit: t.Debits[i], Credit: t.Credits[i], Money: money.Money{Amount: amount}})
+		if t.Currencies[i] != p.Money.Currency {
+			return "an entry is in " + string(t.Currencies[i])
+		}
+	}
+	if !maps.Equal(booked, p.Balances()) {
+		return fmt.Sprintf("its entries come to %v, but its state to %v", booked, p.Balances())
+	}
+	return ""
+}
+
+// Breach is a payment whose entries do not add up to its state.
+type Breach struct {
+	Payment *payment.Payment
+	Detail  string
+}
+
+// Newest checks the payments behind a merchant's newest entries: those since a time, but no more than most.
+func Newest(ctx context.Context, s *store.Store, merchant int32, since time.Time, most int) (breaches []Breach, _ error) {
+	ids, err := store.Query(ctx, s.Pool, pgx.RowTo[[16]byte], `
+		SELECT DISTINCT subject FROM (
+			SELECT subject, kind, booked_at FROM semel.ledger_entries WHERE merchant = $1 ORDER BY position DESC LIMIT $2
+		) e WHERE booked_at >= $3 AND kind = ANY ($4) ORDER BY 1`, merchant, most, since, ledger.PaymentKinds())
+	if err != nil {
+		return nil, err
+	}
+	for some := range slices.Chunk(ids, paymentsPerPage) {
+		err := pgx.BeginTxFunc(ctx, s.Pool, snapshot, func(tx pgx.Tx) error {
+			payments, err := s.PaymentsByID(ctx, tx, merchant, some)
+			if err != nil {
+				return err
+			}
+			found, err := tracesOf(ctx, tx, payments)
+			for i := range found {
+				if detail := found[i].unbalanced(payments[i]); detail != "" {
+					breaches = append(breaches, Breach{payments[i], detail})
+				}
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return breaches, nil
 }

@@ -12,6 +12,9 @@ import (
 
 const mostExamples = 10
 
+// Compiling a query would take longer than running it on one page of payments.
+var snapshot = pgx.TxOptions{BeginQuery: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"}
+
 // Report is the result of every check.
 type Report struct {
 	OK       bool     `json:"ok"`
@@ -41,7 +44,7 @@ func (c *Check) fail(format string, args ...any) {
 // All runs every check.
 func All(ctx context.Context, s *store.Store) (*Report, error) {
 	report := &Report{OK: true}
-	err := pgx.BeginTxFunc(ctx, s.Pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
+	err := pgx.BeginTxFunc(ctx, s.Pool, snapshot, func(tx pgx.Tx) error {
 		for _, invariant := range invariants {
 			check := report.check(invariant.name)
 			rows, _ := tx.Query(ctx, invariant.breaches)

@@ -69,3 +69,130 @@ LATERAL (VALUES
 LEFT JOIN LATERAL (
     SELECT * FROM semel.checkpoints c WHERE c.merchant = m.merchant AND c.journal = j.journal ORDER BY after DESC LIMIT 1
 ) c ON true;
+
+-- One import of a file. Reconciliation writes these tables under a lock on the merchant, which payments never take.
+CREATE TABLE semel.statements (
+    merchant     integer NOT NULL,
+    id           uuid NOT NULL,
+    -- 0 for a bank's or a network's.
+    processor    integer NOT NULL,
+    level        text NOT NULL,
+    -- True for a listing without fees, which does not show that anything was settled.
+    unsettled    boolean NOT NULL,
+    currencies   text[] NOT NULL,
+    last_line_at timestamptz NOT NULL,
+    covered_from timestamptz NOT NULL,
+    covered_to   timestamptz NOT NULL,
+    -- False until what it lacks has been looked for, so that a crash in between is made good.
+    compared     boolean NOT NULL,
+    -- As the API shows it.
+    body         json NOT NULL,
+    PRIMARY KEY (merchant, id)
+);
+CREATE INDEX ON semel.statements (merchant) WHERE NOT compared;
+
+CREATE TABLE semel.statement_lines (
+    -- The line's identity in every file that lists it, mixed with the merchant.
+    key           uuid PRIMARY KEY,
+    statement     uuid NOT NULL,
+    payment       uuid,
+    -- The position of the ledger entry that the line is about.
+    entry         bigint,
+    at            timestamptz NOT NULL,
+    gross         bigint NOT NULL,
+    fee           bigint NOT NULL,
+    merchant      integer NOT NULL,
+    processor     integer NOT NULL,
+    number        integer NOT NULL,
+    repeat        integer NOT NULL,
+    unsettled     boolean NOT NULL,
+    level         text NOT NULL,
+    format        text NOT NULL,
+    kind          text NOT NULL,
+    state         text NOT NULL,
+    currency      text NOT NULL,
+    payout        text,
+    line_id       text,
+    -- What the buyer paid, if that was in another currency.
+    paid          bigint,
+    paid_currency text,
+    -- The rest is kept only for lines that did not match at once.
+    reference     text,
+    operation     text,
+    order_id      text,
+    payment_id    text,
+    charge_id     text,
+    operation_id  text,
+    text          text,
+    refs          text[]
+);
+CREATE INDEX ON semel.statement_lines (merchant, entry) WHERE entry IS NOT NULL;
+CREATE INDEX ON semel.statement_lines (merchant, key) WHERE state = 'differs';
+CREATE INDEX ON semel.statement_lines (coalesce(payment_id, charge_id, operation_id, order_id)) WHERE state = 'outside' AND level = 'processor';
+CREATE INDEX ON semel.statement_lines (merchant, at) WHERE level <> 'processor';
+
+CREATE TABLE semel.payouts (
+    id        uuid PRIMARY KEY,
+    statement uuid NOT NULL,
+    merchant  integer NOT NULL,
+    processor integer NOT NULL,
+    format    text NOT NULL,
+    name      text NOT NULL,
+    refs      text[],
+    currency  text NOT NULL,
+    amount    bigint NOT NULL,
+    due_at    timestamptz NOT NULL,
+    -- The key of the bank's line, and its amount.
+    bank_line uuid,
+    arrived   bigint NOT NULL DEFAULT 0,
+    -- True once it has arrived, or an operator has adjusted the books for it.
+    done      boolean NOT NULL DEFAULT false
+);
+CREATE INDEX ON semel.payouts (merchant, due_at);
+CREATE INDEX ON semel.payouts (merchant, name);
+
+-- Entries that commit with their lines, and wait for the group commit, which deletes each as it posts it.
+CREATE TABLE semel.postings (
+    id           uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+    merchant     integer NOT NULL,
+    processor    integer NOT NULL,
+    statement    uuid NOT NULL,
+    kind         text NOT NULL,
+    currency     text NOT NULL,
+    amount       bigint NOT NULL,
+    effective_at timestamptz NOT NULL
+);
+
+CREATE TABLE semel.discrepancies (
+    merchant    integer NOT NULL,
+    id          uuid NOT NULL,
+    -- The hash of what is wrong, so that it is reported once.
+    fingerprint uuid NOT NULL,
+    -- Which comparison found it, and so can close it.
+    source      text NOT NULL,
+    status      text NOT NULL CHECK (status IN ('open', 'closed', 'resolved')),
+    kind        text NOT NULL,
+    at          timestamptz NOT NULL,
+    processor   integer NOT NULL,
+    payment     uuid,
+    line        uuid,
+    payout      uuid,
+    entry       bigint,
+    -- True if a listing without fees found the entry missing, so that such a listing can close it.
+    unsettled   boolean NOT NULL,
+    -- As the API shows it.
+    body        json NOT NULL,
+    PRIMARY KEY (merchant, id)
+);
+CREATE UNIQUE INDEX ON semel.discrepancies (fingerprint) WHERE status <> 'closed';
+CREATE INDEX ON semel.discrepancies (merchant, id) WHERE status = 'open';
+CREATE INDEX ON semel.discrepancies (payment) WHERE payment IS NOT NULL;
+
+-- How far a processor account has been read.
+CREATE TABLE semel.processor_cursors (
+    processor    integer PRIMARY KEY,
+    -- Settlements have been pulled up to this time.
+    pulled_until timestamptz,
+    -- The newest epoch whose beginning has been searched for lost payments.
+    swept_epoch  bigint NOT NULL DEFAULT 0
+);

@@ -1,0 +1,70 @@
+package match
+
+import (
+	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/money"
+	"github.com/semel/semel/internal/statement"
+)
+
+// Posting is a signed amount for ledger.Post.
+type Posting struct {
+	Kind ledger.Kind `json:"kind"`
+	money.Money
+}
+
+func post(to []Posting, kind ledger.Kind, amount int64, currency money.Currency) []Posting {
+	if amount == 0 {
+		return to
+	}
+	return append(to, Posting{kind, money.Money{Amount: amount, Currency: currency}})
+}
+
+// AppendPostings adds what a processor's line posts in a state. With the entry that it matches, that moves the
+// processor's balance by the line's net amount.
+func AppendPostings(to []Posting, line *statement.Line, state State) []Posting {
+	switch {
+	case line.Unsettled:
+		return to
+	case state == Outside:
+		return post(to, ledger.Outside, line.Gross-line.Fee, line.Currency)
+	case state == Booked && line.Kind == statement.Payout:
+		return post(post(to, ledger.Payout, -line.Gross, line.Currency), ledger.Fee, line.Fee, line.Currency)
+	case state == Booked:
+		return post(to, ledger.Fee, line.Fee-line.Gross, line.Currency)
+	case state != Matched:
+		return to
+	case line.Original.Currency != "":
+		to = post(post(to, ledger.Conversion, -line.Original.Amount, line.Original.Currency), ledger.Conversion, line.Gross, line.Currency)
+	}
+	return post(to, ledger.Fee, line.Fee, line.Currency)
+}
+
+// Mend returns the postings that make the books agree with a line that differs.
+func Mend(line *statement.Line, verdict Verdict) []Posting {
+	switch {
+	case line.Unsettled:
+		return nil
+	case line.Kind == statement.Payout:
+		return AppendPostings(nil, line, Booked)
+	case verdict.Posted:
+		return Difference(ledger.Adjustment, verdict.Ours, line.Paid())
+	case verdict.Entry == 0:
+		// What the ledger has is accounted for by another line, so all of this one is extra.
+		verdict.Ours = money.Money{}
+	}
+	return AppendPostings(Difference(ledger.Adjustment, verdict.Ours, line.Paid()), line, Matched)
+}
+
+// Difference returns the postings that replace ours by theirs.
+func Difference(kind ledger.Kind, ours, theirs money.Money) []Posting {
+	if ours.Currency == theirs.Currency {
+		return post(nil, kind, theirs.Amount-ours.Amount, ours.Currency)
+	}
+	return post(post(nil, kind, -ours.Amount, ours.Currency), kind, theirs.Amount, theirs.Currency)
+}
+
+// ImpliesPayout reports whether a line adds to a payout that its format does not list as a line of its own.
+func ImpliesPayout(line *statement.Line, state State) bool {
+	return (line.Format == statement.TossSettlements || line.Format == statement.SquareTransactions) &&
+		line.Payout != "" && line.Kind != statement.Payout && line.Repeat == 0 && state != Relisted && state != Ignored
+}

@@ -1,0 +1,373 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/semel/semel/internal/books"
+	"github.com/semel/semel/internal/id"
+	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/match"
+	"github.com/semel/semel/internal/money"
+	"github.com/semel/semel/internal/pan"
+	"github.com/semel/semel/internal/statement"
+	"github.com/semel/semel/internal/store"
+)
+
+// File is a statement to import. Without Content it lists nothing.
+type File struct {
+	Content io.Reader
+	Name    string
+	// Processor is the id or kind of the account that the file is about. By default the format decides.
+	Processor string
+	Options   statement.Options
+	Terms     match.Terms
+}
+
+// Statement is the record of one import.
+type Statement struct {
+	ID         string            `json:"id"`
+	Name       string            `json:"name,omitzero"`
+	Format     statement.Format  `json:"format"`
+	Level      statement.Level   `json:"level" doc:"processor, bank or network."`
+	Processor  string            `json:"processor,omitzero" doc:"The processor account's id."`
+	Totals     []statement.Total `json:"totals"`
+	Warnings   []string          `json:"warnings"`
+	Lines      LineCounts        `json:"lines"`
+	ImportedAt time.Time         `json:"imported_at"`
+	ImportedBy string            `json:"imported_by"`
+}
+
+// LineCounts says what became of a statement's lines when it was imported.
+type LineCounts struct {
+	Read      int64 `json:"read"`
+	Known     int64 `json:"known" doc:"Imported before, and not counted again."`
+	Matched   int64 `json:"matched" doc:"Tied to a ledger entry."`
+	Booked    int64 `json:"booked" doc:"Fees and payouts."`
+	SetAside  int64 `json:"set_aside" doc:"Not made through Semel, or moving no money."`
+	Differing int64 `json:"differing"`
+	Stored    int64 `json:"stored" doc:"A bank's or network's lines, kept to be compared with payouts."`
+}
+
+// Import stores and judges a file's lines, all or none. Nothing is posted or reported until Compare, which nodes
+// also run by themselves. A fault in the file is a *statement.Error, and one in the rest of File an *Error.
+func (r *Reconciler) Import(ctx context.Context, merchant *store.Merchant, by store.Actor, file File) (*Statement, error) {
+	im := &importer{Reconciler: r, merchant: merchant, file: file, id: id.New(now()), implied: map[id.ID]*row{}}
+	if file.Processor != "" {
+		if im.account = books.FindProcessor(merchant, file.Processor); im.account == nil {
+			return nil, ambiguousAccount(merchant)
+		}
+	}
+	if terms := file.Terms; terms.Delay != nil && *terms.Delay < 0 {
+		return nil, &Error{"settlement delay", "must not be negative"}
+	} else if !terms.To.IsZero() && !terms.From.Before(terms.To) {
+		return nil, &Error{"to", "must be after from"}
+	}
+	im.result = Statement{
+		ID: ledger.StatementPrefix.Format(im.id), Name: cut(pan.Redact(strings.ToValidUTF8(file.Name, "?")), longestName),
+		Level: statement.Processor, ImportedAt: im.id.Time(), ImportedBy: by.Name,
+	}
+	err := r.locked(ctx, merchant, func(tx pgx.Tx) (err error) {
+		if im.finder, err = newFinder(ctx, tx, merchant); err != nil {
+			return err
+		}
+		if err := im.run(ctx, tx); err != nil {
+			return err
+		}
+		return im.finish(ctx, tx)
+	})
+	if err != nil {
+		return nil, err
+	}
+	linesImported.Add(float64(im.result.Lines.Read - im.result.Lines.Known))
+	return &im.result, r.store.Commit(&store.Change{Merchant: merchant.Number, Audits: []store.Audit{{
+		Actor: by, Action: "stmt.import", Subject: im.id,
+		Detail: fmt.Sprintf("%s %q: %d lines, %d known", im.result.Format, im.result.Name, im.result.Lines.Read, im.result.Lines.Known),
+	}}})
+}
+
+// importer is the state of one Import.
+type importer struct {
+	*Reconciler
+	merchant *store.Merchant
+	file     File
+	id       id.ID
+	account  *store.Processor
+	finder   *finder
+
+	matcher   match.Matcher
+	span      match.Span
+	postings  postings
+	unsettled bool
+	// implied holds the payouts that lines add up to, each as a line of its own.
+	implied map[id.ID]*row
+	// changed numbers some fees, payouts and strangers' payments that were imported before with another amount.
+	changed []int
+	result  Statement
+}
+
+const mostChangedShown = 20
+
+// chunk is some lines, which are ready once their payments have been looked up.
+type chunk struct {
+	rows  []row
+	ready chan struct{}
+}
+
+// run reads, looks up and stores at the same time. The look-ups have connections of their own: all that they read
+// was committed before the lock was taken, or is a payment's.
+func (im *importer) run(ctx context.Context, tx pgx.Tx) error {
+	if im.file.Content == nil {
+		return nil
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	chunks := make(chan *chunk, 1)
+	var summary statement.Summary
+	group.Go(func() (err error) {
+		defer close(chunks)
+		rows := make([]row, 0, linesPerChunk)
+		send := func() error {
+			c := &chunk{rows, make(chan struct{})}
+			select {
+			case chunks <- c:
+				rows = make([]row, 0, linesPerChunk)
+				group.Go(func() error { return im.lookUp(ctx, c) })
+				return nil
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		summary, err = statement.Read(ctx, im.file.Content, im.file.Options, func(line statement.Line) error {
+			if rows = append(rows, newRow(im.merchant.Number, line)); len(rows) == linesPerChunk {
+				return send()
+			}
+			return nil
+		})
+		if err != nil || len(rows) == 0 {
+			return err
+		}
+		return send()
+	})
+	group.Go(func() error {
+		for c := range chunks {
+			select {
+			case <-c.ready:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			if err := im.storeChunk(ctx, tx, c.rows); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	err := group.Wait()
+	im.result.Format, im.result.Totals, im.result.Warnings = summary.Format, summary.Totals, summary.Warnings
+	return err
+}
+
+func (im *importer) lookUp(ctx context.Context, c *chunk) error {
+	err := im.begin(ctx, func(tx pgx.Tx) error {
+		rows := make([]*row, len(c.rows))
+		for i := range rows {
+			rows[i] = &c.rows[i]
+		}
+		if err := markKnown(ctx, tx, rows); err != nil {
+			return err
+		}
+		fresh := rows[:0]
+		for _, r := range rows {
+			if !r.known {
+				fresh = append(fresh, r)
+			}
+		}
+		return im.finder.find(ctx, tx, fresh)
+	})
+	if err == nil {
+		close(c.ready)
+	}
+	return err
+}
+
+func (im *importer) storeChunk(ctx context.Context, tx pgx.Tx, rows []row) error {
+	first := &rows[0]
+	if im.result.Level, im.unsettled = first.Level, first.Unsettled; first.Level == statement.Processor {
+		if err := im.chooseAccount(first.Format); err != nil {
+			return err
+		}
+	}
+	fresh, later := make([]*row, 0, len(rows)), amendments{}
+	for i := range rows {
+		r := &rows[i]
+		r.statement = im.id
+		if im.result.Lines.Read++; r.known {
+			im.span.Observe(&r.Line, time.Time{})
+			im.result.Lines.Known++
+		} else if err := im.judge(ctx, tx, r); err != nil {
+			return err
+		} else {
+			fresh = append(fresh, r)
+		}
+		if later.note(r) {
+			im.imply(r)
+		}
+	}
+	if err := copyLines(ctx, tx, im.merchant.Number, fresh); err != nil {
+		return err
+	}
+	return later.apply(ctx, tx)
+}
+
+func (im *importer) judge(ctx context.Context, tx pgx.Tx, r *row) error {
+	if r.Level == statement.Processor {
+		r.processor = im.account.Number
+		r.judge(&im.matcher)
+	} else {
+		r.verdict.State = match.Outside
+	}
+	im.span.Observe(&r.Line, r.verdict.BookedAt)
+	if r.Time.IsZero() {
+		r.Time = im.result.ImportedAt
+	}
+	if !r.corrects.IsZero() && r.record == nil && r.Level == statement.Processor && r.verdict.State != match.Differs {
+		r.verdict.State = match.Ignored
+		im.changed = append(im.changed[:min(len(im.changed), mostChangedShown-1)], r.Number)
+	}
+	if r.Kind == statement.Payout && r.verdict.State == match.Booked {
+		if err := im.storePayout(ctx, tx, r); err != nil {
+			return err
+		}
+	}
+	counts := &im.result.Lines
+	if r.Level != statement.Processor {
+		counts.Stored++
+		return nil
+	}
+	im.postings.addLine(r, r.verdict.State, 1)
+	switch r.verdict.State {
+	case match.Matched, match.Relisted:
+		counts.Matched++
+	case match.Booked:
+		counts.Booked++
+	case match.Differs:
+		counts.Differing++
+	default:
+		counts.SetAside++
+	}
+	return nil
+}
+
+// amendments are what a chunk says about lines that were stored before.
+type amendments struct {
+	corrected, paidOut [][16]byte
+	payouts            []string
+}
+
+// note reports whether the line is new to its payout.
+func (a *amendments) note(r *row) bool {
+	if r.known && r.lacksPayout && r.Payout != "" {
+		a.paidOut, a.payouts = append(a.paidOut, r.key), append(a.payouts, r.Payout)
+		return true
+	}
+	if !r.known && !r.corrects.IsZero() {
+		a.corrected = append(a.corrected, r.corrects)
+		return false
+	}
+	return !r.known
+}
+
+func (a *amendments) apply(ctx context.Context, tx pgx.Tx) error {
+	if a.corrected == nil && a.paidOut == nil {
+		return nil
+	}
+	batch := &pgx.Batch{}
+	batch.Queue(`UPDATE semel.statement_lines SET state = 'superseded', entry = NULL
+		WHERE key = ANY ($1) AND (state = 'differs' OR state = 'outside' AND level <> 'processor')`, a.corrected)
+	batch.Queue(`UPDATE semel.statement_lines l SET payout = n.payout FROM unnest($1::uuid[], $2::text[]) n (key, payout)
+		WHERE l.key = ANY ($1) AND l.key = n.key`, a.paidOut, a.payouts)
+	return tx.SendBatch(ctx, batch).Close()
+}
+
+// chooseAccount takes the account of the format's processor, or else the merchant's only real one, or the sandbox.
+func (im *importer) chooseAccount(format statement.Format) error {
+	if im.account != nil {
+		return nil
+	}
+	var ofFormat, realOnes []*store.Processor
+	for _, account := range im.merchant.Processors {
+		if strings.Contains(string(format), account.Kind) {
+			ofFormat = append(ofFormat, account)
+		} else if account.Kind != store.SandboxKind {
+			realOnes = append(realOnes, account)
+		}
+	}
+	for _, choices := range [][]*store.Processor{ofFormat, realOnes, im.merchant.Processors} {
+		if len(choices) == 1 {
+			im.account = choices[0]
+			return nil
+		} else if len(choices) > 1 {
+			break
+		}
+	}
+	return ambiguousAccount(im.merchant)
+}
+
+func ambiguousAccount(merchant *store.Merchant) error {
+	var choices []string
+	for _, account := range merchant.Processors {
+		choices = append(choices, account.ID+" ("+account.Kind+")")
+	}
+	return &Error{"processor", "name the account that the statement is about; the merchant has " + cmp.Or(strings.Join(choices, ", "), "none")}
+}
+
+func (im *importer) finish(ctx context.Context, tx pgx.Tx) error {
+	if err := im.storeImpliedPayouts(ctx, tx); err != nil {
+		return err
+	}
+	if err := im.postings.queue(ctx, tx, im.merchant.Number); err != nil {
+		return err
+	}
+	var processor int32
+	if im.account != nil && im.result.Level == statement.Processor {
+		processor, im.result.Processor = im.account.Number, im.account.ID
+	}
+	if im.changed != nil {
+		im.result.Warnings = append(im.result.Warnings, fmt.Sprintf("lines such as %v were imported before with another amount, which stands", im.changed))
+	}
+	currencies := []money.Currency{}
+	for _, total := range im.result.Totals {
+		currencies = append(currencies, total.Currency)
+	}
+	body, err := json.Marshal(im.result)
+	if err != nil {
+		return err
+	}
+	coverage := im.span.Coverage(im.result.Level, im.file.Terms)
+	_, err = tx.Exec(ctx, "INSERT INTO semel.statements VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, false, $10)",
+		im.merchant.Number, optionalID(im.id), processor, im.result.Level, im.unsettled, currencies, im.span.Last, coverage.From, coverage.To, body)
+	return err
+}
+
+// Statements lists a merchant's imports, newest first.
+func (r *Reconciler) Statements(ctx context.Context, merchant int32, window store.Window) ([]Statement, error) {
+	from, below := window.Bounds()
+	return store.Query(ctx, r.store.Pool, scanBody[Statement],
+		"SELECT body FROM semel.statements WHERE merchant = $1 AND id >= $2 AND id < $3 ORDER BY id DESC LIMIT $4",
+		merchant, [16]byte(from), [16]byte(below), window.Limit)
+}
+
+func scanBody[Body any](source pgx.CollectableRow) (body Body, err error) {
+	var encoded []byte
+	if err := source.Scan(&encoded); err != nil {
+		return body, err
+	}
+	return body, json.Unmarshal(encoded, &body)
+}

@@ -1,0 +1,179 @@
+package reconcile
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/internal/id"
+	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/match"
+	"github.com/semel/semel/internal/money"
+	"github.com/semel/semel/internal/pan"
+	"github.com/semel/semel/internal/statement"
+)
+
+// Stored text is cut to so many bytes, which also keeps an index's rows within PostgreSQL's limit.
+const longestName, longestText = 500, 1000
+
+// row is a line on its way into or out of semel.statement_lines.
+type row struct {
+	statement.Line
+	key, statement id.ID
+	processor      int32
+	payment        id.ID
+	record         *match.Record
+	verdict        match.Verdict
+
+	// known is true if an earlier import stored the line, and lacksPayout if that one did not name its payout.
+	known, lacksPayout bool
+	// corrects is the key of the same line with another amount, from an earlier import.
+	corrects id.ID
+}
+
+func newRow(merchant int32, line statement.Line) row {
+	r := row{Line: line, key: id.ID(line.Key)}
+	binary.BigEndian.PutUint32(r.key[12:], binary.BigEndian.Uint32(r.key[12:])^uint32(merchant))
+	if line.Repeat > 0 {
+		r.key = hash(r.key, line.Repeat)
+	}
+	for _, name := range []*string{&r.ID, &r.Payout, &r.OrderID, &r.PaymentID, &r.ChargeID, &r.OperationID} {
+		*name = cut(*name, longestName)
+	}
+	return r
+}
+
+func cut(text string, most int) string {
+	if len(text) <= most {
+		return text
+	}
+	return strings.ToValidUTF8(text[:most], "")
+}
+
+// hash names a row by what makes it the one it is. Its results are stored.
+func hash(parts ...any) id.ID { return id.Named(fmt.Sprintln(parts...)) }
+
+var lineColumns = []string{
+	"key", "statement", "payment", "entry", "at", "gross", "fee", "merchant", "processor", "number", "repeat", "unsettled",
+	"level", "format", "kind", "state", "currency", "payout", "line_id", "paid", "paid_currency",
+	"reference", "operation", "order_id", "payment_id", "charge_id", "operation_id", "text", "refs",
+}
+
+// copyLines stores new lines. Most rows leave most columns null, so those are set only when they have a value.
+func copyLines(ctx context.Context, tx pgx.Tx, merchant int32, rows []*row) error {
+	values := make([]any, len(lineColumns))
+	_, err := tx.CopyFrom(ctx, pgx.Identifier{"semel", "statement_lines"}, lineColumns, pgx.CopyFromSlice(len(rows), func(i int) ([]any, error) {
+		r := rows[i]
+		clear(values)
+		_ = append(values[:0], optionalID(r.key), optionalID(r.statement), optionalID(r.payment), optionalInt(r.verdict.Entry), r.Time,
+			r.Gross, r.Fee, merchant, r.processor, r.Number, r.Repeat, r.Unsettled, string(r.Level), string(r.Format), string(r.Kind),
+			string(r.verdict.State), string(r.Currency), optionalText(r.Payout), optionalText(r.ID))
+		if r.Original.Currency != "" {
+			_ = append(values[:19], r.Original.Amount, string(r.Original.Currency))
+		}
+		if r.verdict.State != match.Matched && r.verdict.State != match.Relisted {
+			_ = append(values[:21], optionalText(r.Reference), optionalText(r.Operation), optionalText(r.OrderID), optionalText(r.PaymentID),
+				optionalText(r.ChargeID), optionalText(r.OperationID), optionalText(cut(pan.Redact(r.Text), longestText)), redacted(r.References))
+		}
+		return values, nil
+	}))
+	return err
+}
+
+func redacted(texts []string) (safe []string) {
+	for _, text := range texts {
+		safe = append(safe, cut(pan.Redact(text), longestName))
+	}
+	return safe
+}
+
+const selectLines = `
+	SELECT key, statement, coalesce(payment, ` + noID + `), coalesce(entry, 0), at, gross, fee, processor, number, repeat, unsettled,
+	       level, format, kind, state, currency, coalesce(payout, ''), coalesce(line_id, ''), coalesce(paid, 0),
+	       coalesce(paid_currency, ''), coalesce(reference, ''), coalesce(operation, ''), coalesce(order_id, ''),
+	       coalesce(payment_id, ''), coalesce(charge_id, ''), coalesce(operation_id, ''), coalesce(text, ''), refs
+	FROM semel.statement_lines `
+
+func scanLine(source pgx.CollectableRow) (*row, error) {
+	var r row
+	err := source.Scan(raw(&r.key), raw(&r.statement), raw(&r.payment), &r.verdict.Entry, &r.Time, &r.Gross, &r.Fee, &r.processor,
+		&r.Number, &r.Repeat, &r.Unsettled, &r.Level, &r.Format, &r.Kind, &r.verdict.State, &r.Currency, &r.Payout, &r.ID,
+		&r.Original.Amount, &r.Original.Currency, &r.Reference, &r.Operation, &r.OrderID, &r.PaymentID, &r.ChargeID,
+		&r.OperationID, &r.Text, &r.References)
+	r.Time, r.Net = r.Time.UTC(), r.Gross-r.Fee
+	return &r, err
+}
+
+// judge gives a processor's line its verdict, and its payment if it has one.
+func (r *row) judge(matcher *match.Matcher) {
+	if r.verdict = matcher.Judge(&r.Line, r.record); r.record != nil {
+		r.payment, r.processor = r.record.ID, r.record.Processor
+	}
+}
+
+// postings adds up what lines post. A million lines make one entry for each kind, currency and day, and each payout
+// one of its own.
+type postings struct {
+	sums    map[postingKey]postingSum
+	scratch []match.Posting
+}
+
+type postingKey struct {
+	statement id.ID
+	processor int32
+	kind      ledger.Kind
+	currency  money.Currency
+	day       int64
+	payout    string
+}
+
+type postingSum struct {
+	amount int64
+	// last is the time of the newest line.
+	last time.Time
+}
+
+// addLine counts what a line posts in a state, or with a sign of -1 takes that back.
+func (p *postings) addLine(r *row, state match.State, sign int64) {
+	p.scratch = match.AppendPostings(p.scratch[:0], &r.Line, state)
+	for _, posting := range p.scratch {
+		posting.Amount *= sign
+		p.add(r.statement, r.processor, posting, r.Time, r.Payout)
+	}
+}
+
+func (p *postings) add(statementID id.ID, processor int32, posting match.Posting, at time.Time, payout string) {
+	_, offset := at.Zone()
+	key := postingKey{statementID, processor, posting.Kind, posting.Currency, (at.Unix() + int64(offset)) / (24 * 60 * 60), ""}
+	if posting.Kind == ledger.Payout || posting.Kind == ledger.PayoutArrived {
+		key.payout = payout
+	}
+	if p.sums == nil {
+		p.sums = map[postingKey]postingSum{}
+	}
+	sum := p.sums[key]
+	if sum.amount += posting.Amount; at.After(sum.last) {
+		sum.last = at
+	}
+	p.sums[key] = sum
+}
+
+// queue stores the sums in the transaction that stores their lines.
+func (p *postings) queue(ctx context.Context, tx pgx.Tx, merchant int32) error {
+	var rows [][]any
+	for key, sum := range p.sums {
+		if sum.amount != 0 {
+			rows = append(rows, []any{merchant, key.processor, optionalID(key.statement), string(key.kind), string(key.currency), sum.amount, sum.last})
+		}
+	}
+	if clear(p.sums); len(rows) == 0 {
+		return nil
+	}
+	_, err := tx.CopyFrom(ctx, pgx.Identifier{"semel", "postings"},
+		[]string{"merchant", "processor", "statement", "kind", "currency", "amount", "effective_at"}, pgx.CopyFromRows(rows))
+	return err
+}
