@@ -197,6 +197,9 @@ func foldCase(r *http.Request) []string { return callFrom(r.Context()).route.fol
 // observeKey audits the requests that committed nothing. Those that did were audited in their commit.
 func (s *Server) observeKey(r *http.Request, seen idempotency.Observation) {
 	telemetry.IdempotencyOutcomes.WithLabelValues(seen.Outcome.String()).Inc()
+	if span := trace.SpanFromContext(r.Context()); span.IsRecording() {
+		span.SetAttributes(attribute.String("semel.idempotency", seen.Outcome.String()))
+	}
 	if seen.Outcome == idempotency.OutcomeExecuted || seen.Outcome == idempotency.OutcomeResumed && seen.Status < http.StatusBadRequest || seen.Status == http.StatusServiceUnavailable {
 		return
 	}

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
+
 	"github.com/semel/semel/idempotency"
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/payment"
@@ -99,7 +101,14 @@ func (e *Engine) commit(ctx context.Context, s *step) (standing, error) {
 	if !result.Leased || s.from.holdsLease() {
 		change.Jobs = append(change.Jobs, write)
 	}
+	_, span := telemetry.Tracer.Start(ctx, "commit")
+	defer span.End()
+	if span.IsRecording() {
+		span.SetAttributes(attribute.String("semel.payment", id.Payment.Format(p.ID)), attribute.String("semel.action", s.audit.Action),
+			attribute.String("semel.status", string(p.Status())))
+	}
 	if err := e.store.Commit(change); err != nil {
+		span.RecordError(err)
 		return standing{}, err
 	}
 	for _, event := range result.Events {

@@ -231,6 +231,18 @@ func (s *Store) PaymentsInDoubt(ctx context.Context, limit int) ([]*payment.Paym
 		"WHERE f.in_doubt_since IS NOT NULL ORDER BY f.in_doubt_since LIMIT $1"), limit)
 }
 
+// Doubt sums up PaymentsInDoubt.
+type Doubt struct {
+	Payments int64
+	Oldest   time.Duration
+}
+
+// Doubt counts the payments in doubt.
+func (s *Store) Doubt(ctx context.Context) (Doubt, error) {
+	return QueryOne(ctx, s.Pool, pgx.RowToStructByPos[Doubt],
+		"SELECT count(*), coalesce(now() - min(in_doubt_since), '0') FROM semel.payment_states WHERE in_doubt_since IS NOT NULL")
+}
+
 // Window selects part of a list that is ordered by id, newest first. Zero fields select everything.
 type Window struct {
 	After    id.ID
