@@ -74,9 +74,10 @@ func (a account) take(dir string) error {
 	}
 	defer root.Close()
 	return fs.WalkDir(root.FS(), ".", func(name string, _ fs.DirEntry, err error) error {
-		if err != nil {
+		// Even a change to the same owner would alter the copy mark.
+		if err != nil || ownerOf(filepath.Join(dir, name)) == a {
 			return err
 		}
-		return root.Lchown(filepath.FromSlash(name), int(a.UID), int(a.GID))
+		return root.Lchown(name, int(a.UID), int(a.GID))
 	})
 }

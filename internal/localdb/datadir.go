@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/semel/semel/keyring"
 )
 
@@ -65,6 +67,14 @@ func (d dataDir) version() (int, error) {
 		return 0, fmt.Errorf("the cluster has an unknown PG_VERSION %q, and was left as it is", text)
 	}
 	return version, nil
+}
+
+// copyMark differs between a cluster and any copy of its files, which may be an older one put back. It is part of
+// the epoch. PG_VERSION is never written again, and no copy can keep a file's change time.
+func (d dataDir) copyMark() string {
+	var stat unix.Stat_t
+	_ = unix.Stat(d.path(homeDir, clusterDir, "PG_VERSION"), &stat) // It has just been read.
+	return strconv.FormatInt(stat.Ctim.Nano(), 10)
 }
 
 // postmaster is what postmaster.pid says; the file outlives a crash.

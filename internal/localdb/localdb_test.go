@@ -116,12 +116,13 @@ func TestLifeOfADataDirectory(t *testing.T) {
 	require.NoError(t, os.Chmod(private, 0o700))
 	dir := filepath.Join(private, strings.Repeat("long, ", 20)+"dir's név")
 	const rows = "SELECT count(*) FROM kept"
-	var keys string
+	var keys, mark string
 
 	t.Run("the first start makes a private database and a key", func(t *testing.T) {
 		server := start(t, dir, cheap())
 		mustAsk(t, server.URL(), "CREATE TABLE kept AS SELECT 1")
 		require.Empty(t, mustAsk(t, server.URL(), "SHOW listen_addresses"))
+		mark = mustAsk(t, server.URL(), "SHOW semel.copy")
 		var err error
 		keys, err = server.EncryptionKeys()
 		require.NoError(t, err)
@@ -205,6 +206,7 @@ func TestLifeOfADataDirectory(t *testing.T) {
 		again, err := server.EncryptionKeys()
 		require.NoError(t, err)
 		require.Equal(t, keys, again)
+		require.Equal(t, mark, mustAsk(t, server.URL(), "SHOW semel.copy"), "a restart looks like a restore")
 	})
 
 	t.Run("a failed start says why", func(t *testing.T) {

@@ -72,6 +72,7 @@ func (s *Server) configure() error {
 	if s.options.TCP {
 		all["listen_addresses"] = loopback
 	}
+	all["semel.copy"] = s.dir.copyMark()
 	maps.Copy(all, s.options.Settings)
 	quote := strings.NewReplacer(`'`, `''`, `\`, `\\`, "\n", `\n`)
 	var text strings.Builder
