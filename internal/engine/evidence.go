@@ -108,7 +108,10 @@ func (e *Engine) applyNotice(ctx context.Context, job store.Job) error {
 	case err != nil && !errors.Is(err, store.ErrNotFound):
 		return err
 	}
-	return e.store.Commit(&store.Change{Merchant: job.Merchant, Jobs: []store.JobWrite{write}})
+	// A copy of the event may be in the same batch.
+	return store.Retry(ctx, func() error {
+		return e.store.Commit(&store.Change{Merchant: job.Merchant, Jobs: []store.JobWrite{write}})
+	})
 }
 
 // Apply passes evidence through the payment's transition. What fits is committed even when the error is
