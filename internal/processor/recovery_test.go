@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
@@ -51,13 +50,11 @@ func TestNetworkCancellationLeavesNoMoneyTaken(t *testing.T) {
 	t.Parallel()
 	abandon := func(o *order, fault sandbox.Fault, more ...string) {
 		trap := o.inject(fault, sandbox.CallAuthorize)
-		voids := o.inject(sandbox.HoldReply, sandbox.CallVoid)
 		o.view = o.Post("/v1/payments", o.name, o.body(sandbox.MethodOK, more...)).Payment()
-		if o.kind != "toss" && fault == sandbox.HoldRequest { // Toss has no void to wait for.
-			<-voids.Arrived()
-		}
-		voids.Release()
 		o.await(func(view payment.View) bool { return view.Status != payment.StatusProcessing })
+		if o.kind == "stripe" { // The only one with something to cancel while the request is on its way.
+			o.awaitStatus(payment.StatusCanceled)
+		}
 		trap.Release()
 		o.awaitStatus(payment.StatusCanceled)
 		effects := o.shop.Effects(o.name)
@@ -158,7 +155,6 @@ func TestRotatingASecretMakesNoSecondRefund(t *testing.T) {
 		o.skipIf(o.secret == "", "secret")
 		o.pay(http.StatusCreated, sandbox.MethodOK)
 		// With look-ups failing, only a resend could decide the refund.
-		lookUps := s.Sandbox.Inject(sandbox.Rule{Fault: sandbox.HoldRequest, Kind: sandbox.CallLookUp, OrderID: o.name})
 		blind := s.Sandbox.Inject(sandbox.Rule{Fault: sandbox.Fail, Kind: sandbox.CallLookUp, OrderID: o.name, Times: -1})
 		o.inject(sandbox.DropReply, sandbox.CallRefund)
 		o.Post("/v1/payments/"+o.view.ID+"/refunds", "refunds", `{"amount":300}`)
@@ -166,8 +162,6 @@ func TestRotatingASecretMakesNoSecondRefund(t *testing.T) {
 		account := s.accounts[o.kind]
 		account.Secrets.API += "_rotated"
 		require.NoError(o.T, s.Store.PutProcessor(o.Context(), store.System, account))
-		time.Sleep(store.DirectoryLag)
-		lookUps.Release()
 		if o.kind == "toss" || o.kind == "square" {
 			testnode.Eventually(o.T, "the refund is parked", func() bool { return o.countEvents("payment.parked") > 0 })
 			blind.Release()

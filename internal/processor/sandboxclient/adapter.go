@@ -171,7 +171,7 @@ func (a *adapter) ParseWebhook(header http.Header, body []byte, now time.Time) (
 		return nil, processor.ErrUnverified
 	}
 	var view sandbox.View
-	if err := json.Unmarshal(body, &view); err != nil {
+	if err := json.Unmarshal(body, &view); err != nil || wire.Reference(view.Reference) == "" {
 		return nil, err
 	}
 	return []processor.Notice{{ID: header.Get("Webhook-Id"), Evidence: a.evidence(&view)}}, nil
