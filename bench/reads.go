@@ -36,8 +36,15 @@ func (t *trial) reads(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := t.post(ctx, payment+"/refunds", `{"amount":1}`); err != nil {
-		return err
+	// Each route needs something to read. No dispute is ever made, so the endpoint is never called.
+	for path, body := range map[string]string{
+		payment + "/refunds":    `{"amount":1}`,
+		"/v1/sagas":             `{"steps":[{"name":"pay","charge":{"order_id":"saga-` + order + `","amount":100,"currency":"USD","payment_method":"pm_ok"}}]}`,
+		"/v1/webhook_endpoints": `{"url":"` + t.SandboxURL + `/unused","events":["dispute.won"]}`,
+	} {
+		if err := t.post(ctx, path, body); err != nil {
+			return err
+		}
 	}
 	queries := map[string]string{"limit": "1000", "order_id": order, "at": time.Now().UTC().Format(time.RFC3339)}
 

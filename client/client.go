@@ -12,10 +12,12 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 	"github.com/google/uuid"
 )
 
@@ -83,6 +85,12 @@ type request struct {
 	body         []byte
 }
 
+// longPoll is how long the request asks the server to hold it, which no timeout should count.
+func (r request) longPoll() time.Duration {
+	seconds, _ := strconv.ParseUint(r.query.Get("wait"), 10, 16)
+	return time.Duration(seconds) * time.Second
+}
+
 // route is what a generated method knows about its call. Query and body are generated types, or nil.
 type route struct {
 	method, path string
@@ -109,7 +117,8 @@ func (r route) request(options []Option) (req request, err error) {
 		req.contentType, req.body = fileType, body
 	default:
 		req.contentType = "application/json"
-		req.body, err = json.Marshal(body)
+		// Only nil is left out: a pointer to an empty value is how an update clears a field.
+		req.body, err = json.Marshal(body, jsonv1.OmitEmptyWithLegacySemantics(true))
 	}
 	return req, err
 }
@@ -143,7 +152,7 @@ type reply struct {
 func (c *Client) attempt(ctx context.Context, req request, carriesFile bool) (reply, error) {
 	if !carriesFile {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, c.config.AttemptTimeout)
+		ctx, cancel = context.WithTimeout(ctx, c.config.AttemptTimeout+req.longPoll())
 		defer cancel()
 	}
 	address := strings.TrimSuffix(c.config.URL+req.path+"?"+req.query.Encode(), "?")

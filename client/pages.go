@@ -12,6 +12,8 @@ import (
 type page[T any] struct {
 	Data    []T  `json:"data"`
 	HasMore bool `json:"has_more"`
+	// Next is set by a feed, whose filtered page can be empty though more follow.
+	Next string `json:"next"`
 }
 
 // pages yields every item of a list, fetching each page as it is needed. An error ends it.
@@ -28,10 +30,13 @@ func pages[T any](ctx context.Context, c *Client, r route, cursor func(T) string
 					return
 				}
 			}
-			if !got.HasMore || len(got.Data) == 0 {
+			if got.Next == "" && len(got.Data) > 0 {
+				got.Next = cursor(got.Data[len(got.Data)-1])
+			}
+			if !got.HasMore || got.Next == "" {
 				return
 			}
-			req.query.Set("after", cursor(got.Data[len(got.Data)-1]))
+			req.query.Set("after", got.Next)
 		}
 		var none T
 		yield(none, err)

@@ -22,7 +22,7 @@ var errPending = errors.New("accepted, but not settled yet")
 
 // settle repeats a request until it has a final answer or no time left.
 func settle[T any](ctx context.Context, c *Client, req request) (*T, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.config.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, c.config.Timeout+req.longPoll())
 	defer cancel()
 	deadline, _ := ctx.Deadline()
 	_, wantsFile := any(new(T)).(*[]byte)

@@ -23,6 +23,11 @@ func (c *Client) ListEvents(ctx context.Context, query ListEventsQuery) iter.Seq
 	return pages(ctx, c, route{"GET", "/v1/events", query, nil}, func(item Event) string { return item.Position })
 }
 
+// GetEvent calls GET /v1/events/{id}. Get an event.
+func (c *Client) GetEvent(ctx context.Context, id string) (*Event, error) {
+	return call[Event](ctx, c, route{"GET", "/v1/events/" + url.PathEscape(id), nil, nil}, nil)
+}
+
 // ListLedgerEntries calls GET /v1/ledger/entries. Read the ledger, oldest first.
 func (c *Client) ListLedgerEntries(ctx context.Context, query ListLedgerEntriesQuery) iter.Seq2[LedgerEntry, error] {
 	return pages(ctx, c, route{"GET", "/v1/ledger/entries", query, nil}, func(item LedgerEntry) string { return item.Position })
@@ -71,4 +76,69 @@ func (c *Client) CreateRefund(ctx context.Context, id string, body AmountRequest
 // GetRefund calls GET /v1/payments/{id}/refunds/{refund_id}. Get a refund.
 func (c *Client) GetRefund(ctx context.Context, id string, refundId string) (*Refund, error) {
 	return call[Refund](ctx, c, route{"GET", "/v1/payments/" + url.PathEscape(id) + "/refunds/" + url.PathEscape(refundId), nil, nil}, nil)
+}
+
+// GetSagaSecret calls GET /v1/saga_secret. Get the secret that signs calls to participants.
+func (c *Client) GetSagaSecret(ctx context.Context) (*SagaSecret, error) {
+	return call[SagaSecret](ctx, c, route{"GET", "/v1/saga_secret", nil, nil}, nil)
+}
+
+// ListSagas calls GET /v1/sagas. List sagas, newest first.
+func (c *Client) ListSagas(ctx context.Context, query ListSagasQuery) iter.Seq2[Saga, error] {
+	return pages(ctx, c, route{"GET", "/v1/sagas", query, nil}, func(item Saga) string { return item.ID })
+}
+
+// CreateSaga calls POST /v1/sagas. Run steps to the end, or undo them.
+func (c *Client) CreateSaga(ctx context.Context, body CreateSagaRequest, options ...Option) (*Saga, error) {
+	return call[Saga](ctx, c, route{"POST", "/v1/sagas", nil, body}, options)
+}
+
+// GetSaga calls GET /v1/sagas/{id}. Get a saga, with every attempt.
+func (c *Client) GetSaga(ctx context.Context, id string) (*Saga, error) {
+	return call[Saga](ctx, c, route{"GET", "/v1/sagas/" + url.PathEscape(id), nil, nil}, nil)
+}
+
+// CancelSaga calls POST /v1/sagas/{id}/cancel. Undo a saga that has not passed its pivot.
+func (c *Client) CancelSaga(ctx context.Context, id string, options ...Option) (*Saga, error) {
+	return call[Saga](ctx, c, route{"POST", "/v1/sagas/" + url.PathEscape(id) + "/cancel", nil, nil}, options)
+}
+
+// ListWebhookEndpoints calls GET /v1/webhook_endpoints. List endpoints, newest first.
+func (c *Client) ListWebhookEndpoints(ctx context.Context, query ListWebhookEndpointsQuery) iter.Seq2[WebhookEndpoint, error] {
+	return pages(ctx, c, route{"GET", "/v1/webhook_endpoints", query, nil}, func(item WebhookEndpoint) string { return item.ID })
+}
+
+// CreateWebhookEndpoint calls POST /v1/webhook_endpoints. Have events from now on sent to a URL.
+func (c *Client) CreateWebhookEndpoint(ctx context.Context, body CreateWebhookEndpointRequest, options ...Option) (*WebhookEndpoint, error) {
+	return call[WebhookEndpoint](ctx, c, route{"POST", "/v1/webhook_endpoints", nil, body}, options)
+}
+
+// DeleteWebhookEndpoint calls DELETE /v1/webhook_endpoints/{id}. Delete an endpoint.
+func (c *Client) DeleteWebhookEndpoint(ctx context.Context, id string) (*WebhookEndpoint, error) {
+	return call[WebhookEndpoint](ctx, c, route{"DELETE", "/v1/webhook_endpoints/" + url.PathEscape(id), nil, nil}, nil)
+}
+
+// GetWebhookEndpoint calls GET /v1/webhook_endpoints/{id}. Get an endpoint.
+func (c *Client) GetWebhookEndpoint(ctx context.Context, id string) (*WebhookEndpoint, error) {
+	return call[WebhookEndpoint](ctx, c, route{"GET", "/v1/webhook_endpoints/" + url.PathEscape(id), nil, nil}, nil)
+}
+
+// UpdateWebhookEndpoint calls POST /v1/webhook_endpoints/{id}. Change, disable or enable an endpoint.
+func (c *Client) UpdateWebhookEndpoint(ctx context.Context, id string, body UpdateWebhookEndpointRequest, options ...Option) (*WebhookEndpoint, error) {
+	return call[WebhookEndpoint](ctx, c, route{"POST", "/v1/webhook_endpoints/" + url.PathEscape(id), nil, body}, options)
+}
+
+// ListWebhookAttempts calls GET /v1/webhook_endpoints/{id}/attempts. Read an endpoint's log of attempts, newest first.
+func (c *Client) ListWebhookAttempts(ctx context.Context, id string, query ListWebhookAttemptsQuery) iter.Seq2[WebhookAttempt, error] {
+	return pages(ctx, c, route{"GET", "/v1/webhook_endpoints/" + url.PathEscape(id) + "/attempts", query, nil}, func(item WebhookAttempt) string { return item.ID })
+}
+
+// RedeliverEvents calls POST /v1/webhook_endpoints/{id}/redeliveries. Send one event, or a range, again.
+func (c *Client) RedeliverEvents(ctx context.Context, id string, body RedeliverRequest, options ...Option) (*Redelivery, error) {
+	return call[Redelivery](ctx, c, route{"POST", "/v1/webhook_endpoints/" + url.PathEscape(id) + "/redeliveries", nil, body}, options)
+}
+
+// RotateWebhookSecret calls POST /v1/webhook_endpoints/{id}/rotate_secret. Give an endpoint a new secret.
+func (c *Client) RotateWebhookSecret(ctx context.Context, id string, body RotateWebhookSecretRequest, options ...Option) (*WebhookEndpoint, error) {
+	return call[WebhookEndpoint](ctx, c, route{"POST", "/v1/webhook_endpoints/" + url.PathEscape(id) + "/rotate_secret", nil, body}, options)
 }

@@ -100,6 +100,195 @@ func (e RefundStatus) Valid() bool {
 	}
 }
 
+// Defines values for SagaStatus.
+const (
+	SagaStatusCompensated    SagaStatus = "compensated"
+	SagaStatusCompensating   SagaStatus = "compensating"
+	SagaStatusCompleted      SagaStatus = "completed"
+	SagaStatusParked         SagaStatus = "parked"
+	SagaStatusRequiresAction SagaStatus = "requires_action"
+	SagaStatusRunning        SagaStatus = "running"
+)
+
+// Valid indicates whether the value is a known member of the SagaStatus enum.
+func (e SagaStatus) Valid() bool {
+	switch e {
+	case SagaStatusCompensated:
+		return true
+	case SagaStatusCompensating:
+		return true
+	case SagaStatusCompleted:
+		return true
+	case SagaStatusParked:
+		return true
+	case SagaStatusRequiresAction:
+		return true
+	case SagaStatusRunning:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for SagaAttemptOutcome.
+const (
+	SagaAttemptOutcomeDone    SagaAttemptOutcome = "done"
+	SagaAttemptOutcomeNotSent SagaAttemptOutcome = "not_sent"
+	SagaAttemptOutcomeRefused SagaAttemptOutcome = "refused"
+	SagaAttemptOutcomeUnknown SagaAttemptOutcome = "unknown"
+	SagaAttemptOutcomeWaiting SagaAttemptOutcome = "waiting"
+)
+
+// Valid indicates whether the value is a known member of the SagaAttemptOutcome enum.
+func (e SagaAttemptOutcome) Valid() bool {
+	switch e {
+	case SagaAttemptOutcomeDone:
+		return true
+	case SagaAttemptOutcomeNotSent:
+		return true
+	case SagaAttemptOutcomeRefused:
+		return true
+	case SagaAttemptOutcomeUnknown:
+		return true
+	case SagaAttemptOutcomeWaiting:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for SagaStepKind.
+const (
+	SagaStepKindCompensable SagaStepKind = "compensable"
+	SagaStepKindPivot       SagaStepKind = "pivot"
+	SagaStepKindReadOnly    SagaStepKind = "read_only"
+	SagaStepKindRetriable   SagaStepKind = "retriable"
+)
+
+// Valid indicates whether the value is a known member of the SagaStepKind enum.
+func (e SagaStepKind) Valid() bool {
+	switch e {
+	case SagaStepKindCompensable:
+		return true
+	case SagaStepKindPivot:
+		return true
+	case SagaStepKindReadOnly:
+		return true
+	case SagaStepKindRetriable:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for SagaStepStatus.
+const (
+	SagaStepStatusCompensated    SagaStepStatus = "compensated"
+	SagaStepStatusCompensating   SagaStepStatus = "compensating"
+	SagaStepStatusCompleted      SagaStepStatus = "completed"
+	SagaStepStatusFailed         SagaStepStatus = "failed"
+	SagaStepStatusParked         SagaStepStatus = "parked"
+	SagaStepStatusPending        SagaStepStatus = "pending"
+	SagaStepStatusRequiresAction SagaStepStatus = "requires_action"
+	SagaStepStatusRunning        SagaStepStatus = "running"
+	SagaStepStatusUnknown        SagaStepStatus = "unknown"
+)
+
+// Valid indicates whether the value is a known member of the SagaStepStatus enum.
+func (e SagaStepStatus) Valid() bool {
+	switch e {
+	case SagaStepStatusCompensated:
+		return true
+	case SagaStepStatusCompensating:
+		return true
+	case SagaStepStatusCompleted:
+		return true
+	case SagaStepStatusFailed:
+		return true
+	case SagaStepStatusParked:
+		return true
+	case SagaStepStatusPending:
+		return true
+	case SagaStepStatusRequiresAction:
+		return true
+	case SagaStepStatusRunning:
+		return true
+	case SagaStepStatusUnknown:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for SagaStepType.
+const (
+	SagaStepTypeAuthorize SagaStepType = "authorize"
+	SagaStepTypeCapture   SagaStepType = "capture"
+	SagaStepTypeCharge    SagaStepType = "charge"
+	SagaStepTypeHTTP      SagaStepType = "http"
+)
+
+// Valid indicates whether the value is a known member of the SagaStepType enum.
+func (e SagaStepType) Valid() bool {
+	switch e {
+	case SagaStepTypeAuthorize:
+		return true
+	case SagaStepTypeCapture:
+		return true
+	case SagaStepTypeCharge:
+		return true
+	case SagaStepTypeHTTP:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for SagaStepRequestKind.
+const (
+	SagaStepRequestKindCompensable SagaStepRequestKind = "compensable"
+	SagaStepRequestKindPivot       SagaStepRequestKind = "pivot"
+	SagaStepRequestKindReadOnly    SagaStepRequestKind = "read_only"
+	SagaStepRequestKindRetriable   SagaStepRequestKind = "retriable"
+)
+
+// Valid indicates whether the value is a known member of the SagaStepRequestKind enum.
+func (e SagaStepRequestKind) Valid() bool {
+	switch e {
+	case SagaStepRequestKindCompensable:
+		return true
+	case SagaStepRequestKindPivot:
+		return true
+	case SagaStepRequestKindReadOnly:
+		return true
+	case SagaStepRequestKindRetriable:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for WebhookEndpointStatus.
+const (
+	WebhookEndpointStatusDisabled WebhookEndpointStatus = "disabled"
+	WebhookEndpointStatusEnabled  WebhookEndpointStatus = "enabled"
+	WebhookEndpointStatusFailing  WebhookEndpointStatus = "failing"
+)
+
+// Valid indicates whether the value is a known member of the WebhookEndpointStatus enum.
+func (e WebhookEndpointStatus) Valid() bool {
+	switch e {
+	case WebhookEndpointStatusDisabled:
+		return true
+	case WebhookEndpointStatusEnabled:
+		return true
+	case WebhookEndpointStatusFailing:
+		return true
+	default:
+		return false
+	}
+}
+
 // AmountRequest defines model for AmountRequest.
 type AmountRequest struct {
 	// Amount In minor units. The default is all that is left.
@@ -199,6 +388,27 @@ type CreatePaymentRequest struct {
 // CreatePaymentRequestCapture automatic, the default, takes the money; manual only holds it.
 type CreatePaymentRequestCapture string
 
+// CreateSagaRequest defines model for CreateSagaRequest.
+type CreateSagaRequest struct {
+	// Input Any JSON. Every step and compensation is sent it.
+	Input any `json:"input,omitempty"`
+
+	// Steps They run one at a time, in this order.
+	Steps []SagaStepRequest `json:"steps"`
+
+	// TimeoutSeconds A saga that has not reached its pivot in this time is undone. The default is 1800.
+	TimeoutSeconds *int64 `json:"timeout_seconds,omitempty"`
+}
+
+// CreateWebhookEndpointRequest defines model for CreateWebhookEndpointRequest.
+type CreateWebhookEndpointRequest struct {
+	// Events Types such as payment.captured or refund.*. The default is all.
+	Events *[]string `json:"events,omitempty"`
+
+	// URL Examples: https://shop.example/semel
+	URL string `json:"url"`
+}
+
 // EmptyRequest defines model for EmptyRequest.
 type EmptyRequest = map[string]any
 
@@ -230,6 +440,9 @@ type Event struct {
 type EventList struct {
 	Data    []Event `json:"data"`
 	HasMore bool    `json:"has_more"`
+
+	// Next Pass it as after= to read on. It moves past events that a filter left out, even on an empty page.
+	Next string `json:"next"`
 }
 
 // Failure defines model for Failure.
@@ -318,8 +531,17 @@ type ListEventsQuery struct {
 	From  *time.Time `json:"from,omitempty"`
 	Limit *int64     `json:"limit,omitempty"`
 
+	// Subject Only events of the payment, saga or discrepancy with this id.
+	Subject *string `json:"subject,omitempty"`
+
 	// To Only items from before this time.
 	To *time.Time `json:"to,omitempty"`
+
+	// Type Only these types, separated by commas. refund.* stands for all of a kind.
+	Type *[]string `json:"type,omitempty"`
+
+	// Wait Seconds to wait for an event if there is none yet.
+	Wait *int64 `json:"wait,omitempty"`
 }
 
 // ListLedgerEntriesQuery defines model for ListLedgerEntriesQuery.
@@ -356,6 +578,48 @@ type ListPaymentsQuery struct {
 
 // ListRefundsQuery defines model for ListRefundsQuery.
 type ListRefundsQuery struct {
+	// After The last item of the page before: its position if it has one, else its id.
+	After *string `json:"after,omitempty"`
+
+	// From Only items from this time on.
+	From  *time.Time `json:"from,omitempty"`
+	Limit *int64     `json:"limit,omitempty"`
+
+	// To Only items from before this time.
+	To *time.Time `json:"to,omitempty"`
+}
+
+// ListSagasQuery defines model for ListSagasQuery.
+type ListSagasQuery struct {
+	// After The last item of the page before: its position if it has one, else its id.
+	After *string `json:"after,omitempty"`
+
+	// From Only items from this time on.
+	From  *time.Time `json:"from,omitempty"`
+	Limit *int64     `json:"limit,omitempty"`
+
+	// To Only items from before this time.
+	To *time.Time `json:"to,omitempty"`
+}
+
+// ListWebhookAttemptsQuery defines model for ListWebhookAttemptsQuery.
+type ListWebhookAttemptsQuery struct {
+	// After The last item of the page before: its position if it has one, else its id.
+	After *string `json:"after,omitempty"`
+
+	// Event Only attempts for the event with this id.
+	Event *string `json:"event,omitempty"`
+
+	// From Only items from this time on.
+	From  *time.Time `json:"from,omitempty"`
+	Limit *int64     `json:"limit,omitempty"`
+
+	// To Only items from before this time.
+	To *time.Time `json:"to,omitempty"`
+}
+
+// ListWebhookEndpointsQuery defines model for ListWebhookEndpointsQuery.
+type ListWebhookEndpointsQuery struct {
 	// After The last item of the page before: its position if it has one, else its id.
 	After *string `json:"after,omitempty"`
 
@@ -431,6 +695,24 @@ type Problem struct {
 	Type    string   `json:"type"`
 }
 
+// RedeliverRequest defines model for RedeliverRequest.
+type RedeliverRequest struct {
+	Event *string    `json:"event,omitempty"`
+	From  *time.Time `json:"from,omitempty"`
+
+	// To The default is now.
+	To *time.Time `json:"to,omitempty"`
+}
+
+// Redelivery defines model for Redelivery.
+type Redelivery struct {
+	Endpoint string `json:"endpoint"`
+
+	// Events How many events the range holds, counted before the endpoint's filter.
+	Events int64  `json:"events"`
+	ID     string `json:"id"`
+}
+
 // Refund defines model for Refund.
 type Refund struct {
 	// Amount In minor units.
@@ -457,4 +739,201 @@ type RefundStatus string
 type RefundList struct {
 	Data    []Refund `json:"data"`
 	HasMore bool     `json:"has_more"`
+}
+
+// RotateWebhookSecretRequest defines model for RotateWebhookSecretRequest.
+type RotateWebhookSecretRequest struct {
+	// OverlapSeconds How long the old secret signs as well. The default is a day.
+	OverlapSeconds *int64 `json:"overlap_seconds"`
+}
+
+// Saga defines model for Saga.
+type Saga struct {
+	CreatedAt time.Time `json:"created_at"`
+
+	// CurrentStep The step that is being run or undone.
+	CurrentStep *string `json:"current_step,omitempty"`
+
+	// Deadline A saga that has not reached its pivot by then is undone.
+	Deadline time.Time    `json:"deadline"`
+	EndedAt  *time.Time   `json:"ended_at,omitempty"`
+	Failure  *SagaFailure `json:"failure"`
+	ID       string       `json:"id"`
+
+	// Input Left out of events.
+	Input        any         `json:"input,omitempty"`
+	NextAction   *NextAction `json:"next_action"`
+	NextTryAt    *time.Time  `json:"next_try_at,omitempty"`
+	ParkedReason *string     `json:"parked_reason,omitempty"`
+
+	// RemainsToUndo The steps that are to be compensated, in that order. While the saga runs, those that a failure would undo.
+	RemainsToUndo []string   `json:"remains_to_undo"`
+	Status        SagaStatus `json:"status"`
+	Steps         []SagaStep `json:"steps"`
+}
+
+// SagaStatus defines model for Saga.Status.
+type SagaStatus string
+
+// SagaAttempt defines model for SagaAttempt.
+type SagaAttempt struct {
+	At time.Time `json:"at"`
+
+	// Compensation True for a call that undoes the step.
+	Compensation *bool              `json:"compensation,omitempty"`
+	Detail       *string            `json:"detail,omitempty"`
+	HTTPStatus   *int64             `json:"http_status,omitempty"`
+	Outcome      SagaAttemptOutcome `json:"outcome"`
+}
+
+// SagaAttemptOutcome defines model for SagaAttempt.Outcome.
+type SagaAttemptOutcome string
+
+// SagaFailure defines model for SagaFailure.
+type SagaFailure struct {
+	// Code The participant's or the processor's code, or step_refused, step_unavailable, deadline_exceeded, canceled, resolved_by_operator, order_already_paid or order_in_progress.
+	//
+	// Examples: out_of_stock
+	Code    string `json:"code"`
+	Message string `json:"message"`
+
+	// Step The step that failed, or whose turn it was.
+	Step *string `json:"step,omitempty"`
+}
+
+// SagaList defines model for SagaList.
+type SagaList struct {
+	Data    []Saga `json:"data"`
+	HasMore bool   `json:"has_more"`
+}
+
+// SagaSecret defines model for SagaSecret.
+type SagaSecret struct {
+	// Secret A Standard Webhooks secret.
+	Secret string `json:"secret"`
+}
+
+// SagaStep defines model for SagaStep.
+type SagaStep struct {
+	// Attempts Oldest first. Left out of events.
+	Attempts  *[]SagaAttempt `json:"attempts,omitempty"`
+	Kind      SagaStepKind   `json:"kind"`
+	Name      string         `json:"name"`
+	OrderID   *string        `json:"order_id,omitempty"`
+	PaymentID *string        `json:"payment_id,omitempty"`
+
+	// Result The participant's JSON reply, or the payment as the step left it. Left out of events.
+	Result any            `json:"result,omitempty"`
+	Status SagaStepStatus `json:"status"`
+	Type   SagaStepType   `json:"type"`
+}
+
+// SagaStepKind defines model for SagaStep.Kind.
+type SagaStepKind string
+
+// SagaStepStatus defines model for SagaStep.Status.
+type SagaStepStatus string
+
+// SagaStepType defines model for SagaStep.Type.
+type SagaStepType string
+
+// SagaStepRequest defines model for SagaStepRequest.
+type SagaStepRequest struct {
+	// Authorize Holds the amount. It is undone by a void.
+	Authorize *CreatePaymentRequest `json:"authorize,omitempty"`
+
+	// Capture The name of an earlier authorize step, whose whole hold this takes.
+	Capture *string `json:"capture,omitempty"`
+
+	// Charge Takes the amount. Before a later pivot it is undone by a refund.
+	Charge *CreatePaymentRequest `json:"charge,omitempty"`
+
+	// CompensateURL Undoes the step. It must succeed for a step that never ran, too.
+	CompensateURL *string `json:"compensate_url,omitempty"`
+
+	// Kind By default, authorize and steps with a compensate_url are compensable; the last charge or capture, or else the first other step, is the pivot; and steps after it are retriable.
+	Kind *SagaStepRequestKind `json:"kind,omitempty"`
+
+	// Name Later steps find this one's result under it.
+	Name string `json:"name"`
+
+	// URL Gets a signed POST. 2xx is done and 4xx refused; 408, 409, 429, 5xx and silence mean try again.
+	URL *string `json:"url,omitempty"`
+}
+
+// SagaStepRequestKind By default, authorize and steps with a compensate_url are compensable; the last charge or capture, or else the first other step, is the pivot; and steps after it are retriable.
+type SagaStepRequestKind string
+
+// UpdateWebhookEndpointRequest defines model for UpdateWebhookEndpointRequest.
+type UpdateWebhookEndpointRequest struct {
+	// Enabled An endpoint that is enabled again carries on from where it stopped.
+	Enabled *bool `json:"enabled"`
+
+	// Events Empty means all.
+	Events *[]string `json:"events,omitempty"`
+	URL    *string   `json:"url,omitempty"`
+}
+
+// WebhookAttempt defines model for WebhookAttempt.
+type WebhookAttempt struct {
+	CreatedAt time.Time `json:"created_at"`
+
+	// Detail Of a failure: why no reply came, or how the reply began.
+	Detail     *string `json:"detail,omitempty"`
+	DurationMs int32   `json:"duration_ms"`
+	Endpoint   string  `json:"endpoint"`
+	Event      string  `json:"event"`
+	EventType  string  `json:"event_type"`
+	ID         string  `json:"id"`
+
+	// NextAttemptAt The earliest time of the next try. A failure without it was the last.
+	NextAttemptAt *time.Time `json:"next_attempt_at,omitempty"`
+
+	// Number 1 for a first try. A redelivery counts from 1 again.
+	Number int32 `json:"number"`
+
+	// ResponseStatus Absent if no reply came.
+	ResponseStatus *int32 `json:"response_status,omitempty"`
+	Succeeded      bool   `json:"succeeded"`
+}
+
+// WebhookAttemptList defines model for WebhookAttemptList.
+type WebhookAttemptList struct {
+	Data    []WebhookAttempt `json:"data"`
+	HasMore bool             `json:"has_more"`
+}
+
+// WebhookEndpoint defines model for WebhookEndpoint.
+type WebhookEndpoint struct {
+	// Backlog Events that have not had their turn, counted before the filter.
+	Backlog        int64     `json:"backlog"`
+	CreatedAt      time.Time `json:"created_at"`
+	DisabledReason *string   `json:"disabled_reason,omitempty"`
+
+	// Events The types that are sent. Empty means all.
+	Events       []string   `json:"events"`
+	FailingSince *time.Time `json:"failing_since,omitempty"`
+	ID           string     `json:"id"`
+
+	// Missed Events that expired before their turn, counted before the filter.
+	Missed int64 `json:"missed"`
+
+	// Retrying Events that failed and will be tried again. The count stops at 10,000.
+	Retrying int64 `json:"retrying"`
+
+	// Secret Signs the requests. It is shown only when it is made.
+	Secret *string `json:"secret,omitempty"`
+
+	// Status failing means that the last attempts all failed; it is still tried.
+	Status WebhookEndpointStatus `json:"status"`
+	URL    string                `json:"url"`
+}
+
+// WebhookEndpointStatus failing means that the last attempts all failed; it is still tried.
+type WebhookEndpointStatus string
+
+// WebhookEndpointList defines model for WebhookEndpointList.
+type WebhookEndpointList struct {
+	Data    []WebhookEndpoint `json:"data"`
+	HasMore bool              `json:"has_more"`
 }

@@ -4,14 +4,17 @@ package sdk
 
 import (
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strconv"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"github.com/semel/semel/internal/testnode"
 )
 
 const busy = `{"type":"about:blank","title":"Busy","status":%d,"code":%q,"detail":"Try again."}`
@@ -158,33 +161,66 @@ var cases = map[string]func(s *shop){
 			s.GreaterOrEqual(len(paged.attempts), 4)
 		}
 	},
-	"a webhook is verified": func(s *shop) {
-		const secret = "whsec_c2VjcmV0IG9mIHRoZSBzaGFyZWQgY2FzZXM="
+	"an empty page does not end a filtered feed": func(s *shop) {
+		for range 2 {
+			s.order = uuid.NewString()
+			s.do(s.pay("pm_ok"))
+		}
+		list := command{Call: "list_events", Input: fields{"type": []string{"payment.captured", "refund.*"}}}
+		events := parse[[]object](s, s.do(list).Value)
+		s.Len(events, 2)
+		empty := fmt.Sprintf(`{"data":[],"has_more":true,"next":%q}`, events[0].Position)
+		s.Equal([]string{events[1].ID}, s.do(list, refuse(200, empty)).ids())
+	},
+	"a long poll outlasts the timeouts": func(s *shop) {
+		got := s.do(command{Call: "list_events", Input: fields{"wait": 4}, TimeoutMs: 3900, AttemptTimeoutMs: 3900})
+		s.Empty(got.Error)
+		s.Empty(got.ids())
+	},
+	"a saga is waited for": func(s *shop) {
+		steps := []fields{{"name": "pay", "charge": s.pay("pm_slow").Input}}
+		s.Equal("completed", s.do(command{Call: "create_saga", Input: fields{"steps": steps}}, dropReply).object().Status)
+		s.effectsAre("authorize 1200", "capture 1200")
+	},
+	"a webhook from the server is verified, and no other": func(s *shop) {
+		deliveries := make(chan command, 100)
+		receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			delivery := command{Call: "verify_webhook", Payload: string(body), Headers: map[string]string{}}
+			for name := range r.Header {
+				delivery.Headers[name] = r.Header.Get(name)
+			}
+			deliveries <- delivery
+		}))
+		defer receiver.Close()
+		endpoint := fields{"url": receiver.URL, "events": []string{"payment.captured", "refund.succeeded"}}
+		secret := s.do(command{Call: "create_webhook_endpoint", Input: endpoint}, dropReply).object().Secret
 		s.order += " 주문"
 		payment := s.do(s.pay("pm_ok")).object().ID
 		refund := s.do(command{Call: "create_refund", ID: payment, Input: fields{}}).object().ID
-		events := parse[[]jsontext.Value](s, s.do(command{Call: "list_events", Input: fields{}}).Value)
-		event := events[0]
-		signed := func(at time.Time) command {
-			id := parse[object](s, event).ID
-			signer, err := standardwebhooks.NewWebhook(secret)
-			s.NoError(err)
-			signature, err := signer.Sign(id, at, event)
-			s.NoError(err)
-			return command{Call: "verify_webhook", Secret: secret, Payload: string(event), Headers: map[string]string{
-				"Webhook-Id": id, "Webhook-Timestamp": strconv.FormatInt(at.Unix(), 10), "Webhook-Signature": signature,
-			}}
-		}
-		s.Equal(payment, s.do(signed(time.Now())).object().ID)
-		event = events[len(events)-1]
-		s.Equal(refund, s.do(signed(time.Now())).object().ID)
 
-		altered, unsigned, foreign := signed(time.Now()), signed(time.Now()), signed(time.Now())
+		var delivery command
+		subjects := map[string]bool{}
+		for len(subjects) < 2 {
+			testnode.Eventually(s.t, "a delivery", func() bool { return len(deliveries) > 0 })
+			delivery = <-deliveries
+			delivery.Secret = secret
+			subjects[s.do(delivery).object().ID] = true
+		}
+		s.Equal(map[string]bool{payment: true, refund: true}, subjects)
+
+		altered, foreign, unsigned, stale := delivery, delivery, delivery, delivery
 		altered.Payload += " "
-		delete(unsigned.Headers, "Webhook-Signature")
 		foreign.Secret = "whsec_YW5vdGhlciBlbmRwb2ludCdzIHNlY3JldA=="
-		for _, delivery := range []command{altered, unsigned, foreign, signed(time.Now().Add(-time.Hour))} {
-			s.Equal("webhook", s.do(delivery).Error)
+		unsigned.Headers = nil
+		signer, err := standardwebhooks.NewWebhook(secret)
+		s.NoError(err)
+		then := time.Now().Add(-time.Hour)
+		signature, err := signer.Sign("old", then, []byte(stale.Payload))
+		s.NoError(err)
+		stale.Headers = map[string]string{"Webhook-Id": "old", "Webhook-Timestamp": strconv.FormatInt(then.Unix(), 10), "Webhook-Signature": signature}
+		for _, forged := range []command{altered, foreign, unsigned, stale} {
+			s.Equal("webhook", s.do(forged).Error)
 		}
 	},
 }

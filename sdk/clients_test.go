@@ -91,6 +91,8 @@ type outcome struct {
 type object struct {
 	ID             string `json:"id"`
 	Status         string `json:"status"`
+	Position       string `json:"position"`
+	Secret         string `json:"secret"`
 	AmountRefunded int    `json:"amount_refunded"`
 	NextAction     struct {
 		URL string `json:"url"`

@@ -47,6 +47,10 @@ func run(ctx context.Context, c command) (any, error) {
 	switch c.Call {
 	case "create_payment":
 		return semel.CreatePayment(ctx, input[client.CreatePaymentRequest](c), options...)
+	case "create_saga":
+		return semel.CreateSaga(ctx, input[client.CreateSagaRequest](c), options...)
+	case "create_webhook_endpoint":
+		return semel.CreateWebhookEndpoint(ctx, input[client.CreateWebhookEndpointRequest](c), options...)
 	case "get_payment":
 		return semel.GetPayment(ctx, c.ID)
 	case "capture_payment":

@@ -20,6 +20,11 @@ export class Semel extends Transport {
     return this.pages<types.Event>({ method: "GET", path: `/v1/events`, query }, (item) => item.position, options);
   }
 
+  /** `GET /v1/events/{id}`. Get an event. */
+  getEvent(id: string, options?: CallOptions): Promise<types.Event> {
+    return this.call({ method: "GET", path: `/v1/events/${encodeURIComponent(id)}` }, options);
+  }
+
   /** `GET /v1/ledger/entries`. Read the ledger, oldest first. */
   listLedgerEntries(query: types.ListLedgerEntriesQuery = {}, options?: CallOptions): AsyncGenerator<types.LedgerEntry> {
     return this.pages<types.LedgerEntry>({ method: "GET", path: `/v1/ledger/entries`, query }, (item) => item.position, options);
@@ -68,5 +73,70 @@ export class Semel extends Transport {
   /** `GET /v1/payments/{id}/refunds/{refund_id}`. Get a refund. */
   getRefund(id: string, refundId: string, options?: CallOptions): Promise<types.Refund> {
     return this.call({ method: "GET", path: `/v1/payments/${encodeURIComponent(id)}/refunds/${encodeURIComponent(refundId)}` }, options);
+  }
+
+  /** `GET /v1/saga_secret`. Get the secret that signs calls to participants. */
+  getSagaSecret(options?: CallOptions): Promise<types.SagaSecret> {
+    return this.call({ method: "GET", path: `/v1/saga_secret` }, options);
+  }
+
+  /** `GET /v1/sagas`. List sagas, newest first. */
+  listSagas(query: types.ListSagasQuery = {}, options?: CallOptions): AsyncGenerator<types.Saga> {
+    return this.pages<types.Saga>({ method: "GET", path: `/v1/sagas`, query }, (item) => item.id, options);
+  }
+
+  /** `POST /v1/sagas`. Run steps to the end, or undo them. */
+  createSaga(body: types.CreateSagaRequest, options?: PostOptions): Promise<types.Saga> {
+    return this.call({ method: "POST", path: `/v1/sagas`, body }, options);
+  }
+
+  /** `GET /v1/sagas/{id}`. Get a saga, with every attempt. */
+  getSaga(id: string, options?: CallOptions): Promise<types.Saga> {
+    return this.call({ method: "GET", path: `/v1/sagas/${encodeURIComponent(id)}` }, options);
+  }
+
+  /** `POST /v1/sagas/{id}/cancel`. Undo a saga that has not passed its pivot. */
+  cancelSaga(id: string, options?: PostOptions): Promise<types.Saga> {
+    return this.call({ method: "POST", path: `/v1/sagas/${encodeURIComponent(id)}/cancel` }, options);
+  }
+
+  /** `GET /v1/webhook_endpoints`. List endpoints, newest first. */
+  listWebhookEndpoints(query: types.ListWebhookEndpointsQuery = {}, options?: CallOptions): AsyncGenerator<types.WebhookEndpoint> {
+    return this.pages<types.WebhookEndpoint>({ method: "GET", path: `/v1/webhook_endpoints`, query }, (item) => item.id, options);
+  }
+
+  /** `POST /v1/webhook_endpoints`. Have events from now on sent to a URL. */
+  createWebhookEndpoint(body: types.CreateWebhookEndpointRequest, options?: PostOptions): Promise<types.WebhookEndpoint> {
+    return this.call({ method: "POST", path: `/v1/webhook_endpoints`, body }, options);
+  }
+
+  /** `DELETE /v1/webhook_endpoints/{id}`. Delete an endpoint. */
+  deleteWebhookEndpoint(id: string, options?: CallOptions): Promise<types.WebhookEndpoint> {
+    return this.call({ method: "DELETE", path: `/v1/webhook_endpoints/${encodeURIComponent(id)}` }, options);
+  }
+
+  /** `GET /v1/webhook_endpoints/{id}`. Get an endpoint. */
+  getWebhookEndpoint(id: string, options?: CallOptions): Promise<types.WebhookEndpoint> {
+    return this.call({ method: "GET", path: `/v1/webhook_endpoints/${encodeURIComponent(id)}` }, options);
+  }
+
+  /** `POST /v1/webhook_endpoints/{id}`. Change, disable or enable an endpoint. */
+  updateWebhookEndpoint(id: string, body: types.UpdateWebhookEndpointRequest = {}, options?: PostOptions): Promise<types.WebhookEndpoint> {
+    return this.call({ method: "POST", path: `/v1/webhook_endpoints/${encodeURIComponent(id)}`, body }, options);
+  }
+
+  /** `GET /v1/webhook_endpoints/{id}/attempts`. Read an endpoint's log of attempts, newest first. */
+  listWebhookAttempts(id: string, query: types.ListWebhookAttemptsQuery = {}, options?: CallOptions): AsyncGenerator<types.WebhookAttempt> {
+    return this.pages<types.WebhookAttempt>({ method: "GET", path: `/v1/webhook_endpoints/${encodeURIComponent(id)}/attempts`, query }, (item) => item.id, options);
+  }
+
+  /** `POST /v1/webhook_endpoints/{id}/redeliveries`. Send one event, or a range, again. */
+  redeliverEvents(id: string, body: types.RedeliverRequest = {}, options?: PostOptions): Promise<types.Redelivery> {
+    return this.call({ method: "POST", path: `/v1/webhook_endpoints/${encodeURIComponent(id)}/redeliveries`, body }, options);
+  }
+
+  /** `POST /v1/webhook_endpoints/{id}/rotate_secret`. Give an endpoint a new secret. */
+  rotateWebhookSecret(id: string, body: types.RotateWebhookSecretRequest = {}, options?: PostOptions): Promise<types.WebhookEndpoint> {
+    return this.call({ method: "POST", path: `/v1/webhook_endpoints/${encodeURIComponent(id)}/rotate_secret`, body }, options);
   }
 }

@@ -70,7 +70,7 @@ export class Transport {
       throw new TypeError("an idempotency key must be printable ASCII, and not empty");
     }
     const send = this.#sender(route, key, options.signal);
-    const deadline = performance.now() + (options.timeoutMs ?? this.#config.timeoutMs ?? TIMEOUT_MS);
+    const deadline = performance.now() + longPollMs(route) + (options.timeoutMs ?? this.#config.timeoutMs ?? TIMEOUT_MS);
     let pending: unknown;
 
     for (let tries = 0; ; tries++) {
@@ -104,11 +104,13 @@ export class Transport {
   /** Yields every item of a list, fetching each page as it is needed. */
   protected async *pages<T>(route: Route, cursor: (item: T) => string, options?: CallOptions): AsyncGenerator<T> {
     for (let query = route.query; ; ) {
-      const page = await this.call<{ data: T[]; has_more: boolean }>({ ...route, query }, options);
+      const page = await this.call<{ data: T[]; has_more: boolean; next?: string }>({ ...route, query }, options);
       yield* page.data;
       const last = page.data.at(-1);
-      if (!page.has_more || last === undefined) return;
-      query = { ...query, after: cursor(last) };
+      // A feed gives `next`, since its filtered page can be empty though more follow.
+      const after = page.next || (last && cursor(last));
+      if (!page.has_more || !after) return;
+      query = { ...query, after };
     }
   }
 
@@ -125,7 +127,8 @@ export class Transport {
       ...(key && { "Idempotency-Key": key }),
       ...(body && { "Content-Type": file ? "application/octet-stream" : "application/json" }),
     };
-    const limitMs = file || route.raw ? Infinity : (this.#config.attemptTimeoutMs ?? ATTEMPT_TIMEOUT_MS);
+    const usualMs = longPollMs(route) + (this.#config.attemptTimeoutMs ?? ATTEMPT_TIMEOUT_MS);
+    const limitMs = file || route.raw ? Infinity : usualMs;
 
     return async (leftMs) => {
       const attempt = new AbortController();
@@ -146,6 +149,11 @@ export class Transport {
       }
     };
   }
+}
+
+/** How long the request asks the server to hold it, which no timeout should count. */
+function longPollMs({ query }: Route): number {
+  return query && "wait" in query ? Number(query.wait) * 1000 || 0 : 0;
 }
 
 /** JSON would spell NaN as null, and a refund without an amount is a refund of everything. */

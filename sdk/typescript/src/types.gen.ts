@@ -101,6 +101,23 @@ export interface components {
             /** @description Where the buyer returns after a challenge. */
             return_url?: string;
         };
+        CreateSagaRequest: {
+            /** @description Any JSON. Every step and compensation is sent it. */
+            input?: unknown;
+            /** @description They run one at a time, in this order. */
+            steps: components["schemas"]["SagaStepRequest"][];
+            /**
+             * Format: int64
+             * @description A saga that has not reached its pivot in this time is undone. The default is 1800.
+             */
+            timeout_seconds?: number;
+        };
+        CreateWebhookEndpointRequest: {
+            /** @description Types such as payment.captured or refund.*. The default is all. */
+            events?: string[];
+            /** @example https://shop.example/semel */
+            url: string;
+        };
         EmptyRequest: Record<string, never>;
         Event: {
             /** Format: date-time */
@@ -127,6 +144,8 @@ export interface components {
         EventList: {
             data: components["schemas"]["Event"][];
             has_more: boolean;
+            /** @description Pass it as after= to read on. It moves past events that a filter left out, even on an empty page. */
+            next: string;
         };
         Failure: {
             code: string;
@@ -214,11 +233,20 @@ export interface components {
             from?: string;
             /** Format: int64 */
             limit?: number;
+            /** @description Only events of the payment, saga or discrepancy with this id. */
+            subject?: string;
             /**
              * Format: date-time
              * @description Only items from before this time.
              */
             to?: string;
+            /** @description Only these types, separated by commas. refund.* stands for all of a kind. */
+            type?: string[];
+            /**
+             * Format: int64
+             * @description Seconds to wait for an event if there is none yet.
+             */
+            wait?: number;
         };
         ListLedgerEntriesQuery: {
             /** @description The last item of the page before: its position if it has one, else its id. */
@@ -257,6 +285,56 @@ export interface components {
             to?: string;
         };
         ListRefundsQuery: {
+            /** @description The last item of the page before: its position if it has one, else its id. */
+            after?: string;
+            /**
+             * Format: date-time
+             * @description Only items from this time on.
+             */
+            from?: string;
+            /** Format: int64 */
+            limit?: number;
+            /**
+             * Format: date-time
+             * @description Only items from before this time.
+             */
+            to?: string;
+        };
+        ListSagasQuery: {
+            /** @description The last item of the page before: its position if it has one, else its id. */
+            after?: string;
+            /**
+             * Format: date-time
+             * @description Only items from this time on.
+             */
+            from?: string;
+            /** Format: int64 */
+            limit?: number;
+            /**
+             * Format: date-time
+             * @description Only items from before this time.
+             */
+            to?: string;
+        };
+        ListWebhookAttemptsQuery: {
+            /** @description The last item of the page before: its position if it has one, else its id. */
+            after?: string;
+            /** @description Only attempts for the event with this id. */
+            event?: string;
+            /**
+             * Format: date-time
+             * @description Only items from this time on.
+             */
+            from?: string;
+            /** Format: int64 */
+            limit?: number;
+            /**
+             * Format: date-time
+             * @description Only items from before this time.
+             */
+            to?: string;
+        };
+        ListWebhookEndpointsQuery: {
             /** @description The last item of the page before: its position if it has one, else its id. */
             after?: string;
             /**
@@ -337,6 +415,25 @@ export interface components {
             title: string;
             type: string;
         };
+        RedeliverRequest: {
+            event?: string;
+            /** Format: date-time */
+            from?: string;
+            /**
+             * Format: date-time
+             * @description The default is now.
+             */
+            to?: string;
+        };
+        Redelivery: {
+            endpoint: string;
+            /**
+             * Format: int64
+             * @description How many events the range holds, counted before the endpoint's filter.
+             */
+            events: number;
+            id: string;
+        };
         Refund: {
             /**
              * Format: int64
@@ -362,6 +459,178 @@ export interface components {
             data: components["schemas"]["Refund"][];
             has_more: boolean;
         };
+        RotateWebhookSecretRequest: {
+            /**
+             * Format: int64
+             * @description How long the old secret signs as well. The default is a day.
+             */
+            overlap_seconds?: number | null;
+        };
+        Saga: {
+            /** Format: date-time */
+            created_at: string;
+            /** @description The step that is being run or undone. */
+            current_step?: string;
+            /**
+             * Format: date-time
+             * @description A saga that has not reached its pivot by then is undone.
+             */
+            deadline: string;
+            /** Format: date-time */
+            ended_at?: string;
+            failure: components["schemas"]["SagaFailure"] | null;
+            id: string;
+            /** @description Left out of events. */
+            input?: unknown;
+            next_action: components["schemas"]["NextAction"] | null;
+            /** Format: date-time */
+            next_try_at?: string;
+            parked_reason?: string;
+            /** @description The steps that are to be compensated, in that order. While the saga runs, those that a failure would undo. */
+            remains_to_undo: string[];
+            /** @enum {string} */
+            status: "running" | "requires_action" | "compensating" | "completed" | "compensated" | "parked";
+            steps: components["schemas"]["SagaStep"][];
+        };
+        SagaAttempt: {
+            /** Format: date-time */
+            at: string;
+            /** @description True for a call that undoes the step. */
+            compensation?: boolean;
+            detail?: string;
+            /** Format: int64 */
+            http_status?: number;
+            /** @enum {string} */
+            outcome: "waiting" | "done" | "refused" | "not_sent" | "unknown";
+        };
+        SagaFailure: {
+            /**
+             * @description The participant's or the processor's code, or step_refused, step_unavailable, deadline_exceeded, canceled, resolved_by_operator, order_already_paid or order_in_progress.
+             * @example out_of_stock
+             */
+            code: string;
+            message: string;
+            /** @description The step that failed, or whose turn it was. */
+            step?: string;
+        };
+        SagaList: {
+            data: components["schemas"]["Saga"][];
+            has_more: boolean;
+        };
+        SagaSecret: {
+            /** @description A Standard Webhooks secret. */
+            secret: string;
+        };
+        SagaStep: {
+            /** @description Oldest first. Left out of events. */
+            attempts?: components["schemas"]["SagaAttempt"][];
+            /** @enum {string} */
+            kind: "read_only" | "compensable" | "pivot" | "retriable";
+            name: string;
+            order_id?: string;
+            payment_id?: string;
+            /** @description The participant's JSON reply, or the payment as the step left it. Left out of events. */
+            result?: unknown;
+            /** @enum {string} */
+            status: "pending" | "running" | "requires_action" | "completed" | "failed" | "unknown" | "compensating" | "compensated" | "parked";
+            /** @enum {string} */
+            type: "http" | "authorize" | "charge" | "capture";
+        };
+        SagaStepRequest: {
+            /** @description Holds the amount. It is undone by a void. */
+            authorize?: components["schemas"]["CreatePaymentRequest"];
+            /** @description The name of an earlier authorize step, whose whole hold this takes. */
+            capture?: string;
+            /** @description Takes the amount. Before a later pivot it is undone by a refund. */
+            charge?: components["schemas"]["CreatePaymentRequest"];
+            /** @description Undoes the step. It must succeed for a step that never ran, too. */
+            compensate_url?: string;
+            /**
+             * @description By default, authorize and steps with a compensate_url are compensable; the last charge or capture, or else the first other step, is the pivot; and steps after it are retriable.
+             * @enum {string}
+             */
+            kind?: "read_only" | "compensable" | "pivot" | "retriable";
+            /** @description Later steps find this one's result under it. */
+            name: string;
+            /** @description Gets a signed POST. 2xx is done and 4xx refused; 408, 409, 429, 5xx and silence mean try again. */
+            url?: string;
+        };
+        UpdateWebhookEndpointRequest: {
+            /** @description An endpoint that is enabled again carries on from where it stopped. */
+            enabled?: boolean | null;
+            /** @description Empty means all. */
+            events?: string[];
+            url?: string;
+        };
+        WebhookAttempt: {
+            /** Format: date-time */
+            created_at: string;
+            /** @description Of a failure: why no reply came, or how the reply began. */
+            detail?: string;
+            /** Format: int32 */
+            duration_ms: number;
+            endpoint: string;
+            event: string;
+            event_type: string;
+            id: string;
+            /**
+             * Format: date-time
+             * @description The earliest time of the next try. A failure without it was the last.
+             */
+            next_attempt_at?: string;
+            /**
+             * Format: int32
+             * @description 1 for a first try. A redelivery counts from 1 again.
+             */
+            number: number;
+            /**
+             * Format: int32
+             * @description Absent if no reply came.
+             */
+            response_status?: number;
+            succeeded: boolean;
+        };
+        WebhookAttemptList: {
+            data: components["schemas"]["WebhookAttempt"][];
+            has_more: boolean;
+        };
+        WebhookEndpoint: {
+            /**
+             * Format: int64
+             * @description Events that have not had their turn, counted before the filter.
+             */
+            backlog: number;
+            /** Format: date-time */
+            created_at: string;
+            disabled_reason?: string;
+            /** @description The types that are sent. Empty means all. */
+            events: string[];
+            /** Format: date-time */
+            failing_since?: string;
+            id: string;
+            /**
+             * Format: int64
+             * @description Events that expired before their turn, counted before the filter.
+             */
+            missed: number;
+            /**
+             * Format: int64
+             * @description Events that failed and will be tried again. The count stops at 10,000.
+             */
+            retrying: number;
+            /** @description Signs the requests. It is shown only when it is made. */
+            secret?: string;
+            /**
+             * @description failing means that the last attempts all failed; it is still tried.
+             * @enum {string}
+             */
+            status: "enabled" | "failing" | "disabled";
+            url: string;
+        };
+        WebhookEndpointList: {
+            data: components["schemas"]["WebhookEndpoint"][];
+            has_more: boolean;
+        };
     };
     responses: never;
     parameters: never;
@@ -376,6 +645,8 @@ export type Balance = components['schemas']['Balance'];
 export type BalanceList = components['schemas']['BalanceList'];
 export type ConfirmPaymentRequest = components['schemas']['ConfirmPaymentRequest'];
 export type CreatePaymentRequest = components['schemas']['CreatePaymentRequest'];
+export type CreateSagaRequest = components['schemas']['CreateSagaRequest'];
+export type CreateWebhookEndpointRequest = components['schemas']['CreateWebhookEndpointRequest'];
 export type EmptyRequest = components['schemas']['EmptyRequest'];
 export type Event = components['schemas']['Event'];
 export type EventList = components['schemas']['EventList'];
@@ -389,11 +660,29 @@ export type ListEventsQuery = components['schemas']['ListEventsQuery'];
 export type ListLedgerEntriesQuery = components['schemas']['ListLedgerEntriesQuery'];
 export type ListPaymentsQuery = components['schemas']['ListPaymentsQuery'];
 export type ListRefundsQuery = components['schemas']['ListRefundsQuery'];
+export type ListSagasQuery = components['schemas']['ListSagasQuery'];
+export type ListWebhookAttemptsQuery = components['schemas']['ListWebhookAttemptsQuery'];
+export type ListWebhookEndpointsQuery = components['schemas']['ListWebhookEndpointsQuery'];
 export type NextAction = components['schemas']['NextAction'];
 export type Payment = components['schemas']['Payment'];
 export type PaymentList = components['schemas']['PaymentList'];
 export type Problem = components['schemas']['Problem'];
+export type RedeliverRequest = components['schemas']['RedeliverRequest'];
+export type Redelivery = components['schemas']['Redelivery'];
 export type Refund = components['schemas']['Refund'];
 export type RefundList = components['schemas']['RefundList'];
+export type RotateWebhookSecretRequest = components['schemas']['RotateWebhookSecretRequest'];
+export type Saga = components['schemas']['Saga'];
+export type SagaAttempt = components['schemas']['SagaAttempt'];
+export type SagaFailure = components['schemas']['SagaFailure'];
+export type SagaList = components['schemas']['SagaList'];
+export type SagaSecret = components['schemas']['SagaSecret'];
+export type SagaStep = components['schemas']['SagaStep'];
+export type SagaStepRequest = components['schemas']['SagaStepRequest'];
+export type UpdateWebhookEndpointRequest = components['schemas']['UpdateWebhookEndpointRequest'];
+export type WebhookAttempt = components['schemas']['WebhookAttempt'];
+export type WebhookAttemptList = components['schemas']['WebhookAttemptList'];
+export type WebhookEndpoint = components['schemas']['WebhookEndpoint'];
+export type WebhookEndpointList = components['schemas']['WebhookEndpointList'];
 export type $defs = Record<string, never>;
 export type operations = Record<string, never>;

@@ -29,6 +29,10 @@ class Semel(Transport):
         """GET /v1/events. Read events, oldest first."""
         return self._pages("/v1/events", "position", query=query, timeout=timeout)
 
+    def get_event(self, id: str, *, timeout: float | None = None) -> types.Event:
+        """GET /v1/events/{id}. Get an event."""
+        return cast(types.Event, self._call("GET", f"/v1/events/{quote(id, safe='')}", timeout=timeout))
+
     def list_ledger_entries(
         self, query: types.ListLedgerEntriesQuery | None = None, *, timeout: float | None = None
     ) -> Iterator[types.LedgerEntry]:
@@ -120,5 +124,125 @@ class Semel(Transport):
             types.Refund,
             self._call(
                 "GET", f"/v1/payments/{quote(id, safe='')}/refunds/{quote(refund_id, safe='')}", timeout=timeout
+            ),
+        )
+
+    def get_saga_secret(self, *, timeout: float | None = None) -> types.SagaSecret:
+        """GET /v1/saga_secret. Get the secret that signs calls to participants."""
+        return cast(types.SagaSecret, self._call("GET", "/v1/saga_secret", timeout=timeout))
+
+    def list_sagas(
+        self, query: types.ListSagasQuery | None = None, *, timeout: float | None = None
+    ) -> Iterator[types.Saga]:
+        """GET /v1/sagas. List sagas, newest first."""
+        return self._pages("/v1/sagas", "id", query=query, timeout=timeout)
+
+    def create_saga(
+        self, body: types.CreateSagaRequest, *, idempotency_key: str | None = None, timeout: float | None = None
+    ) -> types.Saga:
+        """POST /v1/sagas. Run steps to the end, or undo them."""
+        return cast(types.Saga, self._call("POST", "/v1/sagas", body=body, key=idempotency_key, timeout=timeout))
+
+    def get_saga(self, id: str, *, timeout: float | None = None) -> types.Saga:
+        """GET /v1/sagas/{id}. Get a saga, with every attempt."""
+        return cast(types.Saga, self._call("GET", f"/v1/sagas/{quote(id, safe='')}", timeout=timeout))
+
+    def cancel_saga(self, id: str, *, idempotency_key: str | None = None, timeout: float | None = None) -> types.Saga:
+        """POST /v1/sagas/{id}/cancel. Undo a saga that has not passed its pivot."""
+        return cast(
+            types.Saga,
+            self._call("POST", f"/v1/sagas/{quote(id, safe='')}/cancel", key=idempotency_key, timeout=timeout),
+        )
+
+    def list_webhook_endpoints(
+        self, query: types.ListWebhookEndpointsQuery | None = None, *, timeout: float | None = None
+    ) -> Iterator[types.WebhookEndpoint]:
+        """GET /v1/webhook_endpoints. List endpoints, newest first."""
+        return self._pages("/v1/webhook_endpoints", "id", query=query, timeout=timeout)
+
+    def create_webhook_endpoint(
+        self,
+        body: types.CreateWebhookEndpointRequest,
+        *,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
+    ) -> types.WebhookEndpoint:
+        """POST /v1/webhook_endpoints. Have events from now on sent to a URL."""
+        return cast(
+            types.WebhookEndpoint,
+            self._call("POST", "/v1/webhook_endpoints", body=body, key=idempotency_key, timeout=timeout),
+        )
+
+    def delete_webhook_endpoint(self, id: str, *, timeout: float | None = None) -> types.WebhookEndpoint:
+        """DELETE /v1/webhook_endpoints/{id}. Delete an endpoint."""
+        return cast(
+            types.WebhookEndpoint, self._call("DELETE", f"/v1/webhook_endpoints/{quote(id, safe='')}", timeout=timeout)
+        )
+
+    def get_webhook_endpoint(self, id: str, *, timeout: float | None = None) -> types.WebhookEndpoint:
+        """GET /v1/webhook_endpoints/{id}. Get an endpoint."""
+        return cast(
+            types.WebhookEndpoint, self._call("GET", f"/v1/webhook_endpoints/{quote(id, safe='')}", timeout=timeout)
+        )
+
+    def update_webhook_endpoint(
+        self,
+        id: str,
+        body: types.UpdateWebhookEndpointRequest | None = None,
+        *,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
+    ) -> types.WebhookEndpoint:
+        """POST /v1/webhook_endpoints/{id}. Change, disable or enable an endpoint."""
+        return cast(
+            types.WebhookEndpoint,
+            self._call(
+                "POST", f"/v1/webhook_endpoints/{quote(id, safe='')}", body=body, key=idempotency_key, timeout=timeout
+            ),
+        )
+
+    def list_webhook_attempts(
+        self, id: str, query: types.ListWebhookAttemptsQuery | None = None, *, timeout: float | None = None
+    ) -> Iterator[types.WebhookAttempt]:
+        """GET /v1/webhook_endpoints/{id}/attempts. Read an endpoint's log of attempts, newest first."""
+        return self._pages(f"/v1/webhook_endpoints/{quote(id, safe='')}/attempts", "id", query=query, timeout=timeout)
+
+    def redeliver_events(
+        self,
+        id: str,
+        body: types.RedeliverRequest | None = None,
+        *,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
+    ) -> types.Redelivery:
+        """POST /v1/webhook_endpoints/{id}/redeliveries. Send one event, or a range, again."""
+        return cast(
+            types.Redelivery,
+            self._call(
+                "POST",
+                f"/v1/webhook_endpoints/{quote(id, safe='')}/redeliveries",
+                body=body,
+                key=idempotency_key,
+                timeout=timeout,
+            ),
+        )
+
+    def rotate_webhook_secret(
+        self,
+        id: str,
+        body: types.RotateWebhookSecretRequest | None = None,
+        *,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
+    ) -> types.WebhookEndpoint:
+        """POST /v1/webhook_endpoints/{id}/rotate_secret. Give an endpoint a new secret."""
+        return cast(
+            types.WebhookEndpoint,
+            self._call(
+                "POST",
+                f"/v1/webhook_endpoints/{quote(id, safe='')}/rotate_secret",
+                body=body,
+                key=idempotency_key,
+                timeout=timeout,
             ),
         )

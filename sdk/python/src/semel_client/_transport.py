@@ -76,8 +76,10 @@ class Transport:
         if method == "POST" and key is None:
             key = str(uuid.uuid4())
         request = self._request(method, path, query, body, key)
-        deadline = time.monotonic() + (self._timeout if timeout is None else timeout)
-        limit = float("inf") if raw or isinstance(body, bytes) else self._attempt_timeout
+        # No timeout counts the time for which the request asks the server to hold it.
+        long_poll = float(request.url.params.get("wait", 0))
+        deadline = time.monotonic() + long_poll + (self._timeout if timeout is None else timeout)
+        limit = float("inf") if raw or isinstance(body, bytes) else long_poll + self._attempt_timeout
         pending: object = None
 
         for tries in itertools.count():
@@ -113,11 +115,12 @@ class Transport:
         """Yield every item of a list, fetching each page as it is needed."""
         while True:
             page = cast(dict[str, Any], self._call("GET", path, query=query, timeout=timeout))
-            if not page["has_more"] or not page["data"]:
-                yield from page["data"]
-                return
-            query = {**(query or {}), "after": page["data"][-1][cursor]}
+            # A feed gives `next`, since its filtered page can be empty though more follow.
+            after = page.get("next") or (page["data"] and page["data"][-1][cursor])
             yield from page["data"]
+            if not page["has_more"] or not after:
+                return
+            query = {**(query or {}), "after": after}
 
     def _request(
         self,

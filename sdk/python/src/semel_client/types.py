@@ -102,6 +102,14 @@ class CreatePaymentRequest(TypedDict):
     """
 
 
+class CreateWebhookEndpointRequest(TypedDict):
+    events: NotRequired[list[str]]
+    """
+    Types such as payment.captured or refund.*. The default is all.
+    """
+    url: str
+
+
 class EmptyRequest(TypedDict):
     pass
 
@@ -135,6 +143,10 @@ class Event(TypedDict):
 class EventList(TypedDict):
     data: list[Event]
     has_more: bool
+    next: str
+    """
+    Pass it as after= to read on. It moves past events that a filter left out, even on an empty page.
+    """
 
 
 class Failure(TypedDict):
@@ -180,7 +192,10 @@ ListEventsQuery = TypedDict(
         "after": NotRequired[str],
         "from": NotRequired[str],
         "limit": NotRequired[int],
+        "subject": NotRequired[str],
         "to": NotRequired[str],
+        "type": NotRequired[list[str]],
+        "wait": NotRequired[int],
     },
 )
 
@@ -211,6 +226,40 @@ ListPaymentsQuery = TypedDict(
 
 ListRefundsQuery = TypedDict(
     "ListRefundsQuery",
+    {
+        "after": NotRequired[str],
+        "from": NotRequired[str],
+        "limit": NotRequired[int],
+        "to": NotRequired[str],
+    },
+)
+
+
+ListSagasQuery = TypedDict(
+    "ListSagasQuery",
+    {
+        "after": NotRequired[str],
+        "from": NotRequired[str],
+        "limit": NotRequired[int],
+        "to": NotRequired[str],
+    },
+)
+
+
+ListWebhookAttemptsQuery = TypedDict(
+    "ListWebhookAttemptsQuery",
+    {
+        "after": NotRequired[str],
+        "event": NotRequired[str],
+        "from": NotRequired[str],
+        "limit": NotRequired[int],
+        "to": NotRequired[str],
+    },
+)
+
+
+ListWebhookEndpointsQuery = TypedDict(
+    "ListWebhookEndpointsQuery",
     {
         "after": NotRequired[str],
         "from": NotRequired[str],
@@ -286,6 +335,25 @@ class PaymentList(TypedDict):
     has_more: bool
 
 
+RedeliverRequest = TypedDict(
+    "RedeliverRequest",
+    {
+        "event": NotRequired[str],
+        "from": NotRequired[str],
+        "to": NotRequired[str],
+    },
+)
+
+
+class Redelivery(TypedDict):
+    endpoint: str
+    events: int
+    """
+    How many events the range holds, counted before the endpoint's filter.
+    """
+    id: str
+
+
 class Refund(TypedDict):
     amount: int
     """
@@ -307,6 +375,196 @@ class Refund(TypedDict):
 class RefundList(TypedDict):
     data: list[Refund]
     has_more: bool
+
+
+class RotateWebhookSecretRequest(TypedDict):
+    overlap_seconds: NotRequired[int | None]
+    """
+    How long the old secret signs as well. The default is a day.
+    """
+
+
+class SagaAttempt(TypedDict):
+    at: str
+    compensation: NotRequired[bool]
+    """
+    True for a call that undoes the step.
+    """
+    detail: NotRequired[str]
+    http_status: NotRequired[int]
+    outcome: Literal["waiting", "done", "refused", "not_sent", "unknown"]
+
+
+class SagaFailure(TypedDict):
+    code: str
+    """
+    The participant's or the processor's code, or step_refused, step_unavailable, deadline_exceeded, canceled, resolved_by_operator, order_already_paid or order_in_progress.
+    """
+    message: str
+    step: NotRequired[str]
+    """
+    The step that failed, or whose turn it was.
+    """
+
+
+class SagaSecret(TypedDict):
+    secret: str
+    """
+    A Standard Webhooks secret.
+    """
+
+
+class SagaStep(TypedDict):
+    attempts: NotRequired[list[SagaAttempt]]
+    """
+    Oldest first. Left out of events.
+    """
+    kind: Literal["read_only", "compensable", "pivot", "retriable"]
+    name: str
+    order_id: NotRequired[str]
+    payment_id: NotRequired[str]
+    result: NotRequired[Any]
+    """
+    The participant's JSON reply, or the payment as the step left it. Left out of events.
+    """
+    status: Literal[
+        "pending",
+        "running",
+        "requires_action",
+        "completed",
+        "failed",
+        "unknown",
+        "compensating",
+        "compensated",
+        "parked",
+    ]
+    type: Literal["http", "authorize", "charge", "capture"]
+
+
+class SagaStepRequest(TypedDict):
+    authorize: NotRequired[CreatePaymentRequest]
+    """
+    Holds the amount. It is undone by a void.
+    """
+    capture: NotRequired[str]
+    """
+    The name of an earlier authorize step, whose whole hold this takes.
+    """
+    charge: NotRequired[CreatePaymentRequest]
+    """
+    Takes the amount. Before a later pivot it is undone by a refund.
+    """
+    compensate_url: NotRequired[str]
+    """
+    Undoes the step. It must succeed for a step that never ran, too.
+    """
+    kind: NotRequired[Literal["read_only", "compensable", "pivot", "retriable"]]
+    """
+    By default, authorize and steps with a compensate_url are compensable; the last charge or capture, or else the first other step, is the pivot; and steps after it are retriable.
+    """
+    name: str
+    """
+    Later steps find this one's result under it.
+    """
+    url: NotRequired[str]
+    """
+    Gets a signed POST. 2xx is done and 4xx refused; 408, 409, 429, 5xx and silence mean try again.
+    """
+
+
+class UpdateWebhookEndpointRequest(TypedDict):
+    enabled: NotRequired[bool | None]
+    """
+    An endpoint that is enabled again carries on from where it stopped.
+    """
+    events: NotRequired[list[str]]
+    """
+    Empty means all.
+    """
+    url: NotRequired[str]
+
+
+class WebhookAttempt(TypedDict):
+    created_at: str
+    detail: NotRequired[str]
+    """
+    Of a failure: why no reply came, or how the reply began.
+    """
+    duration_ms: int
+    endpoint: str
+    event: str
+    event_type: str
+    id: str
+    next_attempt_at: NotRequired[str]
+    """
+    The earliest time of the next try. A failure without it was the last.
+    """
+    number: int
+    """
+    1 for a first try. A redelivery counts from 1 again.
+    """
+    response_status: NotRequired[int]
+    """
+    Absent if no reply came.
+    """
+    succeeded: bool
+
+
+class WebhookAttemptList(TypedDict):
+    data: list[WebhookAttempt]
+    has_more: bool
+
+
+class WebhookEndpoint(TypedDict):
+    backlog: int
+    """
+    Events that have not had their turn, counted before the filter.
+    """
+    created_at: str
+    disabled_reason: NotRequired[str]
+    events: list[str]
+    """
+    The types that are sent. Empty means all.
+    """
+    failing_since: NotRequired[str]
+    id: str
+    missed: int
+    """
+    Events that expired before their turn, counted before the filter.
+    """
+    retrying: int
+    """
+    Events that failed and will be tried again. The count stops at 10,000.
+    """
+    secret: NotRequired[str]
+    """
+    Signs the requests. It is shown only when it is made.
+    """
+    status: Literal["enabled", "failing", "disabled"]
+    """
+    failing means that the last attempts all failed; it is still tried.
+    """
+    url: str
+
+
+class WebhookEndpointList(TypedDict):
+    data: list[WebhookEndpoint]
+    has_more: bool
+
+
+class CreateSagaRequest(TypedDict):
+    input: NotRequired[Any]
+    """
+    Any JSON. Every step and compensation is sent it.
+    """
+    steps: list[SagaStepRequest]
+    """
+    They run one at a time, in this order.
+    """
+    timeout_seconds: NotRequired[int]
+    """
+    A saga that has not reached its pivot in this time is undone. The default is 1800.
+    """
 
 
 class LedgerEntry(TypedDict):
@@ -357,3 +615,43 @@ class Problem(TypedDict):
     status: int
     title: str
     type: str
+
+
+class Saga(TypedDict):
+    created_at: str
+    current_step: NotRequired[str]
+    """
+    The step that is being run or undone.
+    """
+    deadline: str
+    """
+    A saga that has not reached its pivot by then is undone.
+    """
+    ended_at: NotRequired[str]
+    failure: SagaFailure | None
+    id: str
+    input: NotRequired[Any]
+    """
+    Left out of events.
+    """
+    next_action: NextAction | None
+    next_try_at: NotRequired[str]
+    parked_reason: NotRequired[str]
+    remains_to_undo: list[str]
+    """
+    The steps that are to be compensated, in that order. While the saga runs, those that a failure would undo.
+    """
+    status: Literal[
+        "running",
+        "requires_action",
+        "compensating",
+        "completed",
+        "compensated",
+        "parked",
+    ]
+    steps: list[SagaStep]
+
+
+class SagaList(TypedDict):
+    data: list[Saga]
+    has_more: bool
