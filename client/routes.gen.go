@@ -18,6 +18,16 @@ func (c *Client) ListBalances(ctx context.Context, query ListBalancesQuery) (*Ba
 	return call[BalanceList](ctx, c, route{"GET", "/v1/balances", query, nil}, nil)
 }
 
+// ListDiscrepancies calls GET /v1/discrepancies. List discrepancies, newest first.
+func (c *Client) ListDiscrepancies(ctx context.Context, query ListDiscrepanciesQuery) iter.Seq2[Discrepancy, error] {
+	return pages(ctx, c, route{"GET", "/v1/discrepancies", query, nil}, func(item Discrepancy) string { return item.ID })
+}
+
+// GetDiscrepancy calls GET /v1/discrepancies/{id}. Get a discrepancy.
+func (c *Client) GetDiscrepancy(ctx context.Context, id string) (*Discrepancy, error) {
+	return call[Discrepancy](ctx, c, route{"GET", "/v1/discrepancies/" + url.PathEscape(id), nil, nil}, nil)
+}
+
 // ListEvents calls GET /v1/events. Read events, oldest first.
 func (c *Client) ListEvents(ctx context.Context, query ListEventsQuery) iter.Seq2[Event, error] {
 	return pages(ctx, c, route{"GET", "/v1/events", query, nil}, func(item Event) string { return item.Position })
@@ -78,6 +88,11 @@ func (c *Client) GetRefund(ctx context.Context, id string, refundId string) (*Re
 	return call[Refund](ctx, c, route{"GET", "/v1/payments/" + url.PathEscape(id) + "/refunds/" + url.PathEscape(refundId), nil, nil}, nil)
 }
 
+// ListSettlements calls GET /v1/payments/{id}/settlements. Follow a payment to the processor's lines, the payouts and the bank.
+func (c *Client) ListSettlements(ctx context.Context, id string) (*SettlementList, error) {
+	return call[SettlementList](ctx, c, route{"GET", "/v1/payments/" + url.PathEscape(id) + "/settlements", nil, nil}, nil)
+}
+
 // GetSagaSecret calls GET /v1/saga_secret. Get the secret that signs calls to participants.
 func (c *Client) GetSagaSecret(ctx context.Context) (*SagaSecret, error) {
 	return call[SagaSecret](ctx, c, route{"GET", "/v1/saga_secret", nil, nil}, nil)
@@ -101,6 +116,16 @@ func (c *Client) GetSaga(ctx context.Context, id string) (*Saga, error) {
 // CancelSaga calls POST /v1/sagas/{id}/cancel. Undo a saga that has not passed its pivot.
 func (c *Client) CancelSaga(ctx context.Context, id string, options ...Option) (*Saga, error) {
 	return call[Saga](ctx, c, route{"POST", "/v1/sagas/" + url.PathEscape(id) + "/cancel", nil, nil}, options)
+}
+
+// ListStatements calls GET /v1/statements. List imported statements, newest first.
+func (c *Client) ListStatements(ctx context.Context, query ListStatementsQuery) iter.Seq2[Statement, error] {
+	return pages(ctx, c, route{"GET", "/v1/statements", query, nil}, func(item Statement) string { return item.ID })
+}
+
+// ImportStatement calls POST /v1/statements. Import a processor's, bank's or network's statement, and reconcile it.
+func (c *Client) ImportStatement(ctx context.Context, body []byte, query ImportStatementQuery, options ...Option) (*StatementImport, error) {
+	return call[StatementImport](ctx, c, route{"POST", "/v1/statements", query, body}, options)
 }
 
 // ListWebhookEndpoints calls GET /v1/webhook_endpoints. List endpoints, newest first.

@@ -25,6 +25,165 @@ func (e CreatePaymentRequestCapture) Valid() bool {
 	}
 }
 
+// Defines values for DiscrepancyKind.
+const (
+	DiscrepancyKindAmountMismatch     DiscrepancyKind = "amount_mismatch"
+	DiscrepancyKindCurrencyMismatch   DiscrepancyKind = "currency_mismatch"
+	DiscrepancyKindDuplicate          DiscrepancyKind = "duplicate"
+	DiscrepancyKindForgottenPayment   DiscrepancyKind = "forgotten_payment"
+	DiscrepancyKindLedgerMismatch     DiscrepancyKind = "ledger_mismatch"
+	DiscrepancyKindMissingInLedger    DiscrepancyKind = "missing_in_ledger"
+	DiscrepancyKindMissingInStatement DiscrepancyKind = "missing_in_statement"
+	DiscrepancyKindStatusMismatch     DiscrepancyKind = "status_mismatch"
+)
+
+// Valid indicates whether the value is a known member of the DiscrepancyKind enum.
+func (e DiscrepancyKind) Valid() bool {
+	switch e {
+	case DiscrepancyKindAmountMismatch:
+		return true
+	case DiscrepancyKindCurrencyMismatch:
+		return true
+	case DiscrepancyKindDuplicate:
+		return true
+	case DiscrepancyKindForgottenPayment:
+		return true
+	case DiscrepancyKindLedgerMismatch:
+		return true
+	case DiscrepancyKindMissingInLedger:
+		return true
+	case DiscrepancyKindMissingInStatement:
+		return true
+	case DiscrepancyKindStatusMismatch:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for DiscrepancyLevel.
+const (
+	DiscrepancyLevelBank      DiscrepancyLevel = "bank"
+	DiscrepancyLevelLedger    DiscrepancyLevel = "ledger"
+	DiscrepancyLevelNetwork   DiscrepancyLevel = "network"
+	DiscrepancyLevelProcessor DiscrepancyLevel = "processor"
+)
+
+// Valid indicates whether the value is a known member of the DiscrepancyLevel enum.
+func (e DiscrepancyLevel) Valid() bool {
+	switch e {
+	case DiscrepancyLevelBank:
+		return true
+	case DiscrepancyLevelLedger:
+		return true
+	case DiscrepancyLevelNetwork:
+		return true
+	case DiscrepancyLevelProcessor:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for DiscrepancyStatus.
+const (
+	DiscrepancyStatusClosed   DiscrepancyStatus = "closed"
+	DiscrepancyStatusOpen     DiscrepancyStatus = "open"
+	DiscrepancyStatusResolved DiscrepancyStatus = "resolved"
+)
+
+// Valid indicates whether the value is a known member of the DiscrepancyStatus enum.
+func (e DiscrepancyStatus) Valid() bool {
+	switch e {
+	case DiscrepancyStatusClosed:
+		return true
+	case DiscrepancyStatusOpen:
+		return true
+	case DiscrepancyStatusResolved:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for DiscrepancyResolutionAction.
+const (
+	DiscrepancyResolutionActionAdjust  DiscrepancyResolutionAction = "adjust"
+	DiscrepancyResolutionActionDismiss DiscrepancyResolutionAction = "dismiss"
+	DiscrepancyResolutionActionRefund  DiscrepancyResolutionAction = "refund"
+)
+
+// Valid indicates whether the value is a known member of the DiscrepancyResolutionAction enum.
+func (e DiscrepancyResolutionAction) Valid() bool {
+	switch e {
+	case DiscrepancyResolutionActionAdjust:
+		return true
+	case DiscrepancyResolutionActionDismiss:
+		return true
+	case DiscrepancyResolutionActionRefund:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for ListDiscrepanciesQueryKind.
+const (
+	ListDiscrepanciesQueryKindAmountMismatch     ListDiscrepanciesQueryKind = "amount_mismatch"
+	ListDiscrepanciesQueryKindCurrencyMismatch   ListDiscrepanciesQueryKind = "currency_mismatch"
+	ListDiscrepanciesQueryKindDuplicate          ListDiscrepanciesQueryKind = "duplicate"
+	ListDiscrepanciesQueryKindForgottenPayment   ListDiscrepanciesQueryKind = "forgotten_payment"
+	ListDiscrepanciesQueryKindLedgerMismatch     ListDiscrepanciesQueryKind = "ledger_mismatch"
+	ListDiscrepanciesQueryKindMissingInLedger    ListDiscrepanciesQueryKind = "missing_in_ledger"
+	ListDiscrepanciesQueryKindMissingInStatement ListDiscrepanciesQueryKind = "missing_in_statement"
+	ListDiscrepanciesQueryKindStatusMismatch     ListDiscrepanciesQueryKind = "status_mismatch"
+)
+
+// Valid indicates whether the value is a known member of the ListDiscrepanciesQueryKind enum.
+func (e ListDiscrepanciesQueryKind) Valid() bool {
+	switch e {
+	case ListDiscrepanciesQueryKindAmountMismatch:
+		return true
+	case ListDiscrepanciesQueryKindCurrencyMismatch:
+		return true
+	case ListDiscrepanciesQueryKindDuplicate:
+		return true
+	case ListDiscrepanciesQueryKindForgottenPayment:
+		return true
+	case ListDiscrepanciesQueryKindLedgerMismatch:
+		return true
+	case ListDiscrepanciesQueryKindMissingInLedger:
+		return true
+	case ListDiscrepanciesQueryKindMissingInStatement:
+		return true
+	case ListDiscrepanciesQueryKindStatusMismatch:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for ListDiscrepanciesQueryStatus.
+const (
+	ListDiscrepanciesQueryStatusClosed   ListDiscrepanciesQueryStatus = "closed"
+	ListDiscrepanciesQueryStatusOpen     ListDiscrepanciesQueryStatus = "open"
+	ListDiscrepanciesQueryStatusResolved ListDiscrepanciesQueryStatus = "resolved"
+)
+
+// Valid indicates whether the value is a known member of the ListDiscrepanciesQueryStatus enum.
+func (e ListDiscrepanciesQueryStatus) Valid() bool {
+	switch e {
+	case ListDiscrepanciesQueryStatusClosed:
+		return true
+	case ListDiscrepanciesQueryStatusOpen:
+		return true
+	case ListDiscrepanciesQueryStatusResolved:
+		return true
+	default:
+		return false
+	}
+}
+
 // Defines values for PaymentStatus.
 const (
 	PaymentStatusAuthorized     PaymentStatus = "authorized"
@@ -409,6 +568,85 @@ type CreateWebhookEndpointRequest struct {
 	URL string `json:"url"`
 }
 
+// Discrepancy defines model for Discrepancy.
+type Discrepancy struct {
+	// Adjustment The entries that would make the books agree with the statement.
+	Adjustment *[]Posting          `json:"adjustment,omitempty"`
+	ClosedAt   *time.Time          `json:"closed_at,omitempty"`
+	CreatedAt  time.Time           `json:"created_at"`
+	Detail     string              `json:"detail"`
+	Evidence   DiscrepancyEvidence `json:"evidence"`
+	ID         string              `json:"id"`
+	Kind       DiscrepancyKind     `json:"kind"`
+
+	// Level Whose record differs from Semel's.
+	Level   DiscrepancyLevel `json:"level"`
+	OrderID *string          `json:"order_id,omitempty"`
+
+	// Ours What the ledger or the payout says. Money out is negative.
+	Ours      *Money  `json:"ours,omitempty"`
+	PaymentID *string `json:"payment_id,omitempty"`
+
+	// Processor The processor account's id.
+	Processor  *string                `json:"processor,omitempty"`
+	Resolution *DiscrepancyResolution `json:"resolution,omitempty"`
+
+	// Status closed: it no longer holds. resolved: an operator dealt with it.
+	Status DiscrepancyStatus `json:"status"`
+
+	// Theirs What the statement or the processor says.
+	Theirs *Money `json:"theirs,omitempty"`
+}
+
+// DiscrepancyKind defines model for Discrepancy.Kind.
+type DiscrepancyKind string
+
+// DiscrepancyLevel Whose record differs from Semel's.
+type DiscrepancyLevel string
+
+// DiscrepancyStatus closed: it no longer holds. resolved: an operator dealt with it.
+type DiscrepancyStatus string
+
+// DiscrepancyEvidence defines model for DiscrepancyEvidence.
+type DiscrepancyEvidence struct {
+	// Entry The ledger entry's number.
+	Entry *int64 `json:"entry,omitempty"`
+
+	// Line The line of that file.
+	Line               *int64  `json:"line,omitempty"`
+	LineID             *string `json:"line_id,omitempty"`
+	Payout             *string `json:"payout,omitempty"`
+	ProcessorReference *string `json:"processor_reference,omitempty"`
+
+	// Reference Semel's name for the payment at the processor.
+	Reference *string `json:"reference,omitempty"`
+
+	// Statement The id of the import that showed it.
+	Statement *string `json:"statement,omitempty"`
+	Text      *string `json:"text,omitempty"`
+
+	// Time When the money moved, or was due.
+	Time time.Time `json:"time"`
+}
+
+// DiscrepancyList defines model for DiscrepancyList.
+type DiscrepancyList struct {
+	Data    []Discrepancy `json:"data"`
+	HasMore bool          `json:"has_more"`
+}
+
+// DiscrepancyResolution defines model for DiscrepancyResolution.
+type DiscrepancyResolution struct {
+	Action   DiscrepancyResolutionAction `json:"action"`
+	Amount   *int64                      `json:"amount,omitempty"`
+	By       string                      `json:"by"`
+	Note     string                      `json:"note"`
+	RefundID *string                     `json:"refund_id,omitempty"`
+}
+
+// DiscrepancyResolutionAction defines model for DiscrepancyResolution.Action.
+type DiscrepancyResolutionAction string
+
 // EmptyRequest defines model for EmptyRequest.
 type EmptyRequest = map[string]any
 
@@ -449,6 +687,56 @@ type EventList struct {
 type Failure struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
+}
+
+// ImportStatementQuery defines model for ImportStatementQuery.
+type ImportStatementQuery struct {
+	// Account Account of lines for which the file names none.
+	Account *string `json:"account,omitempty"`
+
+	// Column FIELD=HEADER: take a field from the column with that header. Repeat for each field.
+	Column *[]string `json:"column,omitempty"`
+
+	// Currency Currency of amounts for which the file names none.
+	Currency *string `json:"currency,omitempty"`
+
+	// DateOrder How to read a date such as 01/02/2026: dmy, mdy or ymd.
+	DateOrder *string `json:"date_order,omitempty"`
+
+	// Decimal How to read an amount such as 1,234: the decimal mark is a point or a comma.
+	Decimal *string `json:"decimal,omitempty"`
+
+	// Encoding Encoding of a file that is neither UTF-8 nor marked, such as windows-1252 or euc-kr.
+	Encoding *string `json:"encoding,omitempty"`
+
+	// Format The file's format. By default it is recognised from the content.
+	Format *string `json:"format,omitempty"`
+
+	// From When the statement's period begins. By default its lines tell.
+	From *time.Time `json:"from,omitempty"`
+
+	// Level Who wrote a file that is read by columns: processor (the default), bank or network.
+	Level *string `json:"level,omitempty"`
+
+	// Name The file's name, to find it by later.
+	Name *string `json:"name,omitempty"`
+
+	// Processor The id or kind of the account that the file is about. Needed only where the format does not tell.
+	Processor *string `json:"processor,omitempty"`
+
+	// SettlementDelay How long a line may take to appear before it is missing.
+	//
+	// Examples: 48h
+	SettlementDelay *string `json:"settlement_delay,omitempty"`
+
+	// Sheet The workbook's sheet to read.
+	Sheet *string `json:"sheet,omitempty"`
+
+	// TimeZone IANA zone of times for which the file gives no offset, such as Europe/Amsterdam.
+	TimeZone *string `json:"time_zone,omitempty"`
+
+	// To When the statement's period ends.
+	To *time.Time `json:"to,omitempty"`
 }
 
 // LedgerEntry defines model for LedgerEntry.
@@ -497,6 +785,26 @@ type LedgerLine struct {
 	Code   int32 `json:"code"`
 }
 
+// LineCounts defines model for LineCounts.
+type LineCounts struct {
+	// Booked Fees and payouts.
+	Booked    int64 `json:"booked"`
+	Differing int64 `json:"differing"`
+
+	// Known Imported before, and not counted again.
+	Known int64 `json:"known"`
+
+	// Matched Tied to a ledger entry.
+	Matched int64 `json:"matched"`
+	Read    int64 `json:"read"`
+
+	// SetAside Not made through Semel, or moving no money.
+	SetAside int64 `json:"set_aside"`
+
+	// Stored A bank's or network's lines, kept to be compared with payouts.
+	Stored int64 `json:"stored"`
+}
+
 // ListAuditRecordsQuery defines model for ListAuditRecordsQuery.
 type ListAuditRecordsQuery struct {
 	// After The last item of the page before: its position if it has one, else its id.
@@ -521,6 +829,28 @@ type ListBalancesQuery struct {
 	// Processor Only the entries of the processor account with this id or kind.
 	Processor *string `json:"processor,omitempty"`
 }
+
+// ListDiscrepanciesQuery defines model for ListDiscrepanciesQuery.
+type ListDiscrepanciesQuery struct {
+	// After The last item of the page before: its position if it has one, else its id.
+	After *string `json:"after,omitempty"`
+
+	// From Only items from this time on.
+	From      *time.Time                    `json:"from,omitempty"`
+	Kind      *ListDiscrepanciesQueryKind   `json:"kind,omitempty"`
+	Limit     *int64                        `json:"limit,omitempty"`
+	PaymentID *string                       `json:"payment_id,omitempty"`
+	Status    *ListDiscrepanciesQueryStatus `json:"status,omitempty"`
+
+	// To Only items from before this time.
+	To *time.Time `json:"to,omitempty"`
+}
+
+// ListDiscrepanciesQueryKind defines model for ListDiscrepanciesQuery.Kind.
+type ListDiscrepanciesQueryKind string
+
+// ListDiscrepanciesQueryStatus defines model for ListDiscrepanciesQuery.Status.
+type ListDiscrepanciesQueryStatus string
 
 // ListEventsQuery defines model for ListEventsQuery.
 type ListEventsQuery struct {
@@ -602,6 +932,19 @@ type ListSagasQuery struct {
 	To *time.Time `json:"to,omitempty"`
 }
 
+// ListStatementsQuery defines model for ListStatementsQuery.
+type ListStatementsQuery struct {
+	// After The last item of the page before: its position if it has one, else its id.
+	After *string `json:"after,omitempty"`
+
+	// From Only items from this time on.
+	From  *time.Time `json:"from,omitempty"`
+	Limit *int64     `json:"limit,omitempty"`
+
+	// To Only items from before this time.
+	To *time.Time `json:"to,omitempty"`
+}
+
 // ListWebhookAttemptsQuery defines model for ListWebhookAttemptsQuery.
 type ListWebhookAttemptsQuery struct {
 	// After The last item of the page before: its position if it has one, else its id.
@@ -629,6 +972,12 @@ type ListWebhookEndpointsQuery struct {
 
 	// To Only items from before this time.
 	To *time.Time `json:"to,omitempty"`
+}
+
+// Money defines model for Money.
+type Money struct {
+	Amount   int64  `json:"amount"`
+	Currency string `json:"currency"`
 }
 
 // NextAction defines model for NextAction.
@@ -682,6 +1031,13 @@ type PaymentStatus string
 type PaymentList struct {
 	Data    []Payment `json:"data"`
 	HasMore bool      `json:"has_more"`
+}
+
+// Posting defines model for Posting.
+type Posting struct {
+	Amount   int64  `json:"amount"`
+	Currency string `json:"currency"`
+	Kind     string `json:"kind"`
 }
 
 // Problem defines model for Problem.
@@ -863,6 +1219,97 @@ type SagaStepRequest struct {
 
 // SagaStepRequestKind By default, authorize and steps with a compensate_url are compensable; the last charge or capture, or else the first other step, is the pivot; and steps after it are retriable.
 type SagaStepRequestKind string
+
+// Settlement defines model for Settlement.
+type Settlement struct {
+	// Bank The bank's entry for that payout.
+	Bank *StatementLine `json:"bank,omitempty"`
+
+	// Entry The ledger entry's number.
+	Entry int64 `json:"entry"`
+
+	// Kind Examples: capture
+	Kind string `json:"kind"`
+
+	// Line The processor's line.
+	Line *StatementLine `json:"line,omitempty"`
+
+	// Money Money out is negative.
+	Money Money `json:"money"`
+
+	// Payout The payout that the processor says the line is in.
+	Payout *string `json:"payout,omitempty"`
+}
+
+// SettlementList defines model for SettlementList.
+type SettlementList struct {
+	Data    []Settlement `json:"data"`
+	HasMore bool         `json:"has_more"`
+}
+
+// Statement defines model for Statement.
+type Statement struct {
+	Format     string    `json:"format"`
+	ID         string    `json:"id"`
+	ImportedAt time.Time `json:"imported_at"`
+	ImportedBy string    `json:"imported_by"`
+
+	// Level processor, bank or network.
+	Level string     `json:"level"`
+	Lines LineCounts `json:"lines"`
+	Name  *string    `json:"name,omitempty"`
+
+	// Processor The processor account's id.
+	Processor *string          `json:"processor,omitempty"`
+	Totals    []StatementTotal `json:"totals"`
+	Warnings  []string         `json:"warnings"`
+}
+
+// StatementImport defines model for StatementImport.
+type StatementImport struct {
+	Format     string    `json:"format"`
+	ID         string    `json:"id"`
+	ImportedAt time.Time `json:"imported_at"`
+	ImportedBy string    `json:"imported_by"`
+
+	// Level processor, bank or network.
+	Level string     `json:"level"`
+	Lines LineCounts `json:"lines"`
+	Name  *string    `json:"name,omitempty"`
+
+	// OpenDiscrepancies How many of the merchant's discrepancies are open now.
+	OpenDiscrepancies int64 `json:"open_discrepancies"`
+
+	// Processor The processor account's id.
+	Processor *string          `json:"processor,omitempty"`
+	Totals    []StatementTotal `json:"totals"`
+	Warnings  []string         `json:"warnings"`
+}
+
+// StatementLine defines model for StatementLine.
+type StatementLine struct {
+	Currency  string    `json:"currency"`
+	Fee       int64     `json:"fee"`
+	Gross     int64     `json:"gross"`
+	ID        *string   `json:"id,omitempty"`
+	Line      int64     `json:"line"`
+	Statement string    `json:"statement"`
+	Time      time.Time `json:"time"`
+}
+
+// StatementList defines model for StatementList.
+type StatementList struct {
+	Data    []Statement `json:"data"`
+	HasMore bool        `json:"has_more"`
+}
+
+// StatementTotal defines model for StatementTotal.
+type StatementTotal struct {
+	Credit   int64  `json:"credit"`
+	Currency string `json:"currency"`
+	Debit    int64  `json:"debit"`
+	Entries  int64  `json:"entries"`
+}
 
 // UpdateWebhookEndpointRequest defines model for UpdateWebhookEndpointRequest.
 type UpdateWebhookEndpointRequest struct {

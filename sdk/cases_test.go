@@ -182,6 +182,13 @@ var cases = map[string]func(s *shop){
 		s.Equal("completed", s.do(command{Call: "create_saga", Input: fields{"steps": steps}}, dropReply).object().Status)
 		s.effectsAre("authorize 1200", "capture 1200")
 	},
+	"a file is uploaded once": func(s *shop) {
+		const statement = ":20:1\n:25:NL00BANK0123456789\n:28C:1\n:60F:C260101EUR0,00\n:61:260102C12,50NTRFNONREF\n:86:Zürich\n:62F:C260102EUR12,50\n"
+		got := s.do(command{Call: "import_statement", Payload: statement, Input: fields{}}, dropReply)
+		s.Empty(got.Error)
+		s.Equal(statement, got.attempts[1].body)
+		s.Len(s.do(command{Call: "list_statements", Input: fields{}}).ids(), 1)
+	},
 	"a webhook from the server is verified, and no other": func(s *shop) {
 		deliveries := make(chan command, 100)
 		receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {

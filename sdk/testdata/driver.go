@@ -51,6 +51,10 @@ func run(ctx context.Context, c command) (any, error) {
 		return semel.CreateSaga(ctx, input[client.CreateSagaRequest](c), options...)
 	case "create_webhook_endpoint":
 		return semel.CreateWebhookEndpoint(ctx, input[client.CreateWebhookEndpointRequest](c), options...)
+	case "import_statement":
+		return semel.ImportStatement(ctx, []byte(c.Payload), input[client.ImportStatementQuery](c), options...)
+	case "list_statements":
+		return collect(semel.ListStatements(ctx, input[client.ListStatementsQuery](c)))
 	case "get_payment":
 		return semel.GetPayment(ctx, c.ID)
 	case "capture_payment":

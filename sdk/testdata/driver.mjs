@@ -12,7 +12,7 @@ async function run(c) {
   }
   const semel = new Semel(c);
   const method = c.call.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
-  const result = semel[method](...[c.id, c.input].filter(Boolean), { idempotencyKey: c.key });
+  const result = semel[method](...[c.id, c.payload && Buffer.from(c.payload), c.input].filter(Boolean), { idempotencyKey: c.key });
   if (!c.call.startsWith("list")) return result;
   const all = [];
   for await (const item of result) all.push(item);

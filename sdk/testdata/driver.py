@@ -21,7 +21,7 @@ def run(c):
         return refund_of(event) or payment_of(event)
     timeouts = {"timeout": c["timeoutMs"] / 1000, "attempt_timeout": c["attemptTimeoutMs"] / 1000}
     with Semel(c["url"], c["apiKey"], **timeouts) as semel:
-        args = [c[name] for name in ("id", "input") if name in c]
+        args = [arg for arg in (c.get("id"), c["payload"].encode() or None, c.get("input")) if arg is not None]
         result = getattr(semel, c["call"])(*args, **({"idempotency_key": c["key"]} if "key" in c else {}))
         return list(result) if c["call"].startswith("list") else result
 

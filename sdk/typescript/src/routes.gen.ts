@@ -15,6 +15,16 @@ export class Semel extends Transport {
     return this.call({ method: "GET", path: `/v1/balances`, query }, options);
   }
 
+  /** `GET /v1/discrepancies`. List discrepancies, newest first. */
+  listDiscrepancies(query: types.ListDiscrepanciesQuery = {}, options?: CallOptions): AsyncGenerator<types.Discrepancy> {
+    return this.pages<types.Discrepancy>({ method: "GET", path: `/v1/discrepancies`, query }, (item) => item.id, options);
+  }
+
+  /** `GET /v1/discrepancies/{id}`. Get a discrepancy. */
+  getDiscrepancy(id: string, options?: CallOptions): Promise<types.Discrepancy> {
+    return this.call({ method: "GET", path: `/v1/discrepancies/${encodeURIComponent(id)}` }, options);
+  }
+
   /** `GET /v1/events`. Read events, oldest first. */
   listEvents(query: types.ListEventsQuery = {}, options?: CallOptions): AsyncGenerator<types.Event> {
     return this.pages<types.Event>({ method: "GET", path: `/v1/events`, query }, (item) => item.position, options);
@@ -75,6 +85,11 @@ export class Semel extends Transport {
     return this.call({ method: "GET", path: `/v1/payments/${encodeURIComponent(id)}/refunds/${encodeURIComponent(refundId)}` }, options);
   }
 
+  /** `GET /v1/payments/{id}/settlements`. Follow a payment to the processor's lines, the payouts and the bank. */
+  listSettlements(id: string, options?: CallOptions): Promise<types.SettlementList> {
+    return this.call({ method: "GET", path: `/v1/payments/${encodeURIComponent(id)}/settlements` }, options);
+  }
+
   /** `GET /v1/saga_secret`. Get the secret that signs calls to participants. */
   getSagaSecret(options?: CallOptions): Promise<types.SagaSecret> {
     return this.call({ method: "GET", path: `/v1/saga_secret` }, options);
@@ -98,6 +113,16 @@ export class Semel extends Transport {
   /** `POST /v1/sagas/{id}/cancel`. Undo a saga that has not passed its pivot. */
   cancelSaga(id: string, options?: PostOptions): Promise<types.Saga> {
     return this.call({ method: "POST", path: `/v1/sagas/${encodeURIComponent(id)}/cancel` }, options);
+  }
+
+  /** `GET /v1/statements`. List imported statements, newest first. */
+  listStatements(query: types.ListStatementsQuery = {}, options?: CallOptions): AsyncGenerator<types.Statement> {
+    return this.pages<types.Statement>({ method: "GET", path: `/v1/statements`, query }, (item) => item.id, options);
+  }
+
+  /** `POST /v1/statements`. Import a processor's, bank's or network's statement, and reconcile it. */
+  importStatement(body: Uint8Array, query: types.ImportStatementQuery = {}, options?: PostOptions): Promise<types.StatementImport> {
+    return this.call({ method: "POST", path: `/v1/statements`, query, body }, options);
   }
 
   /** `GET /v1/webhook_endpoints`. List endpoints, newest first. */

@@ -118,6 +118,76 @@ export interface components {
             /** @example https://shop.example/semel */
             url: string;
         };
+        Discrepancy: {
+            /** @description The entries that would make the books agree with the statement. */
+            adjustment?: components["schemas"]["Posting"][];
+            /** Format: date-time */
+            closed_at?: string;
+            /** Format: date-time */
+            created_at: string;
+            detail: string;
+            evidence: components["schemas"]["DiscrepancyEvidence"];
+            id: string;
+            /** @enum {string} */
+            kind: "missing_in_statement" | "missing_in_ledger" | "duplicate" | "amount_mismatch" | "currency_mismatch" | "status_mismatch" | "forgotten_payment" | "ledger_mismatch";
+            /**
+             * @description Whose record differs from Semel's.
+             * @enum {string}
+             */
+            level: "processor" | "bank" | "network" | "ledger";
+            order_id?: string;
+            /** @description What the ledger or the payout says. Money out is negative. */
+            ours?: components["schemas"]["Money"];
+            payment_id?: string;
+            /** @description The processor account's id. */
+            processor?: string;
+            resolution?: components["schemas"]["DiscrepancyResolution"];
+            /**
+             * @description closed: it no longer holds. resolved: an operator dealt with it.
+             * @enum {string}
+             */
+            status: "open" | "closed" | "resolved";
+            /** @description What the statement or the processor says. */
+            theirs?: components["schemas"]["Money"];
+        };
+        DiscrepancyEvidence: {
+            /**
+             * Format: int64
+             * @description The ledger entry's number.
+             */
+            entry?: number;
+            /**
+             * Format: int64
+             * @description The line of that file.
+             */
+            line?: number;
+            line_id?: string;
+            payout?: string;
+            processor_reference?: string;
+            /** @description Semel's name for the payment at the processor. */
+            reference?: string;
+            /** @description The id of the import that showed it. */
+            statement?: string;
+            text?: string;
+            /**
+             * Format: date-time
+             * @description When the money moved, or was due.
+             */
+            time: string;
+        };
+        DiscrepancyList: {
+            data: components["schemas"]["Discrepancy"][];
+            has_more: boolean;
+        };
+        DiscrepancyResolution: {
+            /** @enum {string} */
+            action: "adjust" | "refund" | "dismiss";
+            /** Format: int64 */
+            amount?: number;
+            by: string;
+            note: string;
+            refund_id?: string;
+        };
         EmptyRequest: Record<string, never>;
         Event: {
             /** Format: date-time */
@@ -150,6 +220,47 @@ export interface components {
         Failure: {
             code: string;
             message: string;
+        };
+        ImportStatementQuery: {
+            /** @description Account of lines for which the file names none. */
+            account?: string;
+            /** @description FIELD=HEADER: take a field from the column with that header. Repeat for each field. */
+            column?: string[];
+            /** @description Currency of amounts for which the file names none. */
+            currency?: string;
+            /** @description How to read a date such as 01/02/2026: dmy, mdy or ymd. */
+            date_order?: string;
+            /** @description How to read an amount such as 1,234: the decimal mark is a point or a comma. */
+            decimal?: string;
+            /** @description Encoding of a file that is neither UTF-8 nor marked, such as windows-1252 or euc-kr. */
+            encoding?: string;
+            /** @description The file's format. By default it is recognised from the content. */
+            format?: string;
+            /**
+             * Format: date-time
+             * @description When the statement's period begins. By default its lines tell.
+             */
+            from?: string;
+            /** @description Who wrote a file that is read by columns: processor (the default), bank or network. */
+            level?: string;
+            /** @description The file's name, to find it by later. */
+            name?: string;
+            /** @description The id or kind of the account that the file is about. Needed only where the format does not tell. */
+            processor?: string;
+            /**
+             * @description How long a line may take to appear before it is missing.
+             * @example 48h
+             */
+            settlement_delay?: string;
+            /** @description The workbook's sheet to read. */
+            sheet?: string;
+            /** @description IANA zone of times for which the file gives no offset, such as Europe/Amsterdam. */
+            time_zone?: string;
+            /**
+             * Format: date-time
+             * @description When the statement's period ends.
+             */
+            to?: string;
         };
         LedgerEntry: {
             /** Format: int64 */
@@ -196,6 +307,37 @@ export interface components {
             /** Format: int32 */
             code: number;
         };
+        LineCounts: {
+            /**
+             * Format: int64
+             * @description Fees and payouts.
+             */
+            booked: number;
+            /** Format: int64 */
+            differing: number;
+            /**
+             * Format: int64
+             * @description Imported before, and not counted again.
+             */
+            known: number;
+            /**
+             * Format: int64
+             * @description Tied to a ledger entry.
+             */
+            matched: number;
+            /** Format: int64 */
+            read: number;
+            /**
+             * Format: int64
+             * @description Not made through Semel, or moving no money.
+             */
+            set_aside: number;
+            /**
+             * Format: int64
+             * @description A bank's or network's lines, kept to be compared with payouts.
+             */
+            stored: number;
+        };
         ListAuditRecordsQuery: {
             /** @description The last item of the page before: its position if it has one, else its id. */
             after?: string;
@@ -222,6 +364,27 @@ export interface components {
             at?: string;
             /** @description Only the entries of the processor account with this id or kind. */
             processor?: string;
+        };
+        ListDiscrepanciesQuery: {
+            /** @description The last item of the page before: its position if it has one, else its id. */
+            after?: string;
+            /**
+             * Format: date-time
+             * @description Only items from this time on.
+             */
+            from?: string;
+            /** @enum {string} */
+            kind?: "missing_in_statement" | "missing_in_ledger" | "duplicate" | "amount_mismatch" | "currency_mismatch" | "status_mismatch" | "forgotten_payment" | "ledger_mismatch";
+            /** Format: int64 */
+            limit?: number;
+            payment_id?: string;
+            /** @enum {string} */
+            status?: "open" | "closed" | "resolved";
+            /**
+             * Format: date-time
+             * @description Only items from before this time.
+             */
+            to?: string;
         };
         ListEventsQuery: {
             /** @description The last item of the page before: its position if it has one, else its id. */
@@ -316,6 +479,22 @@ export interface components {
              */
             to?: string;
         };
+        ListStatementsQuery: {
+            /** @description The last item of the page before: its position if it has one, else its id. */
+            after?: string;
+            /**
+             * Format: date-time
+             * @description Only items from this time on.
+             */
+            from?: string;
+            /** Format: int64 */
+            limit?: number;
+            /**
+             * Format: date-time
+             * @description Only items from before this time.
+             */
+            to?: string;
+        };
         ListWebhookAttemptsQuery: {
             /** @description The last item of the page before: its position if it has one, else its id. */
             after?: string;
@@ -349,6 +528,11 @@ export interface components {
              * @description Only items from before this time.
              */
             to?: string;
+        };
+        Money: {
+            /** Format: int64 */
+            amount: number;
+            currency: string;
         };
         NextAction: {
             /** @description For the processor's browser library. Left out of events. */
@@ -404,6 +588,12 @@ export interface components {
         PaymentList: {
             data: components["schemas"]["Payment"][];
             has_more: boolean;
+        };
+        Posting: {
+            /** Format: int64 */
+            amount: number;
+            currency: string;
+            kind: string;
         };
         Problem: {
             code: string;
@@ -555,6 +745,88 @@ export interface components {
             /** @description Gets a signed POST. 2xx is done and 4xx refused; 408, 409, 429, 5xx and silence mean try again. */
             url?: string;
         };
+        Settlement: {
+            /** @description The bank's entry for that payout. */
+            bank?: components["schemas"]["StatementLine"];
+            /**
+             * Format: int64
+             * @description The ledger entry's number.
+             */
+            entry: number;
+            /** @example capture */
+            kind: string;
+            /** @description The processor's line. */
+            line?: components["schemas"]["StatementLine"];
+            /** @description Money out is negative. */
+            money: components["schemas"]["Money"];
+            /** @description The payout that the processor says the line is in. */
+            payout?: string;
+        };
+        SettlementList: {
+            data: components["schemas"]["Settlement"][];
+            has_more: boolean;
+        };
+        Statement: {
+            format: string;
+            id: string;
+            /** Format: date-time */
+            imported_at: string;
+            imported_by: string;
+            /** @description processor, bank or network. */
+            level: string;
+            lines: components["schemas"]["LineCounts"];
+            name?: string;
+            /** @description The processor account's id. */
+            processor?: string;
+            totals: components["schemas"]["StatementTotal"][];
+            warnings: string[];
+        };
+        StatementImport: {
+            format: string;
+            id: string;
+            /** Format: date-time */
+            imported_at: string;
+            imported_by: string;
+            /** @description processor, bank or network. */
+            level: string;
+            lines: components["schemas"]["LineCounts"];
+            name?: string;
+            /**
+             * Format: int64
+             * @description How many of the merchant's discrepancies are open now.
+             */
+            open_discrepancies: number;
+            /** @description The processor account's id. */
+            processor?: string;
+            totals: components["schemas"]["StatementTotal"][];
+            warnings: string[];
+        };
+        StatementLine: {
+            currency: string;
+            /** Format: int64 */
+            fee: number;
+            /** Format: int64 */
+            gross: number;
+            id?: string;
+            /** Format: int64 */
+            line: number;
+            statement: string;
+            /** Format: date-time */
+            time: string;
+        };
+        StatementList: {
+            data: components["schemas"]["Statement"][];
+            has_more: boolean;
+        };
+        StatementTotal: {
+            /** Format: int64 */
+            credit: number;
+            currency: string;
+            /** Format: int64 */
+            debit: number;
+            /** Format: int64 */
+            entries: number;
+        };
         UpdateWebhookEndpointRequest: {
             /** @description An endpoint that is enabled again carries on from where it stopped. */
             enabled?: boolean | null;
@@ -647,25 +919,35 @@ export type ConfirmPaymentRequest = components['schemas']['ConfirmPaymentRequest
 export type CreatePaymentRequest = components['schemas']['CreatePaymentRequest'];
 export type CreateSagaRequest = components['schemas']['CreateSagaRequest'];
 export type CreateWebhookEndpointRequest = components['schemas']['CreateWebhookEndpointRequest'];
+export type Discrepancy = components['schemas']['Discrepancy'];
+export type DiscrepancyEvidence = components['schemas']['DiscrepancyEvidence'];
+export type DiscrepancyList = components['schemas']['DiscrepancyList'];
+export type DiscrepancyResolution = components['schemas']['DiscrepancyResolution'];
 export type EmptyRequest = components['schemas']['EmptyRequest'];
 export type Event = components['schemas']['Event'];
 export type EventList = components['schemas']['EventList'];
 export type Failure = components['schemas']['Failure'];
+export type ImportStatementQuery = components['schemas']['ImportStatementQuery'];
 export type LedgerEntry = components['schemas']['LedgerEntry'];
 export type LedgerEntryList = components['schemas']['LedgerEntryList'];
 export type LedgerLine = components['schemas']['LedgerLine'];
+export type LineCounts = components['schemas']['LineCounts'];
 export type ListAuditRecordsQuery = components['schemas']['ListAuditRecordsQuery'];
 export type ListBalancesQuery = components['schemas']['ListBalancesQuery'];
+export type ListDiscrepanciesQuery = components['schemas']['ListDiscrepanciesQuery'];
 export type ListEventsQuery = components['schemas']['ListEventsQuery'];
 export type ListLedgerEntriesQuery = components['schemas']['ListLedgerEntriesQuery'];
 export type ListPaymentsQuery = components['schemas']['ListPaymentsQuery'];
 export type ListRefundsQuery = components['schemas']['ListRefundsQuery'];
 export type ListSagasQuery = components['schemas']['ListSagasQuery'];
+export type ListStatementsQuery = components['schemas']['ListStatementsQuery'];
 export type ListWebhookAttemptsQuery = components['schemas']['ListWebhookAttemptsQuery'];
 export type ListWebhookEndpointsQuery = components['schemas']['ListWebhookEndpointsQuery'];
+export type Money = components['schemas']['Money'];
 export type NextAction = components['schemas']['NextAction'];
 export type Payment = components['schemas']['Payment'];
 export type PaymentList = components['schemas']['PaymentList'];
+export type Posting = components['schemas']['Posting'];
 export type Problem = components['schemas']['Problem'];
 export type RedeliverRequest = components['schemas']['RedeliverRequest'];
 export type Redelivery = components['schemas']['Redelivery'];
@@ -679,6 +961,13 @@ export type SagaList = components['schemas']['SagaList'];
 export type SagaSecret = components['schemas']['SagaSecret'];
 export type SagaStep = components['schemas']['SagaStep'];
 export type SagaStepRequest = components['schemas']['SagaStepRequest'];
+export type Settlement = components['schemas']['Settlement'];
+export type SettlementList = components['schemas']['SettlementList'];
+export type Statement = components['schemas']['Statement'];
+export type StatementImport = components['schemas']['StatementImport'];
+export type StatementLine = components['schemas']['StatementLine'];
+export type StatementList = components['schemas']['StatementList'];
+export type StatementTotal = components['schemas']['StatementTotal'];
 export type UpdateWebhookEndpointRequest = components['schemas']['UpdateWebhookEndpointRequest'];
 export type WebhookAttempt = components['schemas']['WebhookAttempt'];
 export type WebhookAttemptList = components['schemas']['WebhookAttemptList'];

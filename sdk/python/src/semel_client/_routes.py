@@ -23,6 +23,16 @@ class Semel(Transport):
         """GET /v1/balances. Get every account's balance, now or at a past time."""
         return cast(types.BalanceList, self._call("GET", "/v1/balances", query=query, timeout=timeout))
 
+    def list_discrepancies(
+        self, query: types.ListDiscrepanciesQuery | None = None, *, timeout: float | None = None
+    ) -> Iterator[types.Discrepancy]:
+        """GET /v1/discrepancies. List discrepancies, newest first."""
+        return self._pages("/v1/discrepancies", "id", query=query, timeout=timeout)
+
+    def get_discrepancy(self, id: str, *, timeout: float | None = None) -> types.Discrepancy:
+        """GET /v1/discrepancies/{id}. Get a discrepancy."""
+        return cast(types.Discrepancy, self._call("GET", f"/v1/discrepancies/{quote(id, safe='')}", timeout=timeout))
+
     def list_events(
         self, query: types.ListEventsQuery | None = None, *, timeout: float | None = None
     ) -> Iterator[types.Event]:
@@ -127,6 +137,12 @@ class Semel(Transport):
             ),
         )
 
+    def list_settlements(self, id: str, *, timeout: float | None = None) -> types.SettlementList:
+        """GET /v1/payments/{id}/settlements. Follow a payment to the processor's lines, the payouts and the bank."""
+        return cast(
+            types.SettlementList, self._call("GET", f"/v1/payments/{quote(id, safe='')}/settlements", timeout=timeout)
+        )
+
     def get_saga_secret(self, *, timeout: float | None = None) -> types.SagaSecret:
         """GET /v1/saga_secret. Get the secret that signs calls to participants."""
         return cast(types.SagaSecret, self._call("GET", "/v1/saga_secret", timeout=timeout))
@@ -152,6 +168,26 @@ class Semel(Transport):
         return cast(
             types.Saga,
             self._call("POST", f"/v1/sagas/{quote(id, safe='')}/cancel", key=idempotency_key, timeout=timeout),
+        )
+
+    def list_statements(
+        self, query: types.ListStatementsQuery | None = None, *, timeout: float | None = None
+    ) -> Iterator[types.Statement]:
+        """GET /v1/statements. List imported statements, newest first."""
+        return self._pages("/v1/statements", "id", query=query, timeout=timeout)
+
+    def import_statement(
+        self,
+        body: bytes,
+        query: types.ImportStatementQuery | None = None,
+        *,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
+    ) -> types.StatementImport:
+        """POST /v1/statements. Import a processor's, bank's or network's statement, and reconcile it."""
+        return cast(
+            types.StatementImport,
+            self._call("POST", "/v1/statements", query=query, body=bytes(body), key=idempotency_key, timeout=timeout),
         )
 
     def list_webhook_endpoints(

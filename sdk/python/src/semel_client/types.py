@@ -110,6 +110,41 @@ class CreateWebhookEndpointRequest(TypedDict):
     url: str
 
 
+class DiscrepancyEvidence(TypedDict):
+    entry: NotRequired[int]
+    """
+    The ledger entry's number.
+    """
+    line: NotRequired[int]
+    """
+    The line of that file.
+    """
+    line_id: NotRequired[str]
+    payout: NotRequired[str]
+    processor_reference: NotRequired[str]
+    reference: NotRequired[str]
+    """
+    Semel's name for the payment at the processor.
+    """
+    statement: NotRequired[str]
+    """
+    The id of the import that showed it.
+    """
+    text: NotRequired[str]
+    time: str
+    """
+    When the money moved, or was due.
+    """
+
+
+class DiscrepancyResolution(TypedDict):
+    action: Literal["adjust", "refund", "dismiss"]
+    amount: NotRequired[int]
+    by: str
+    note: str
+    refund_id: NotRequired[str]
+
+
 class EmptyRequest(TypedDict):
     pass
 
@@ -154,6 +189,28 @@ class Failure(TypedDict):
     message: str
 
 
+ImportStatementQuery = TypedDict(
+    "ImportStatementQuery",
+    {
+        "account": NotRequired[str],
+        "column": NotRequired[list[str]],
+        "currency": NotRequired[str],
+        "date_order": NotRequired[str],
+        "decimal": NotRequired[str],
+        "encoding": NotRequired[str],
+        "format": NotRequired[str],
+        "from": NotRequired[str],
+        "level": NotRequired[str],
+        "name": NotRequired[str],
+        "processor": NotRequired[str],
+        "settlement_delay": NotRequired[str],
+        "sheet": NotRequired[str],
+        "time_zone": NotRequired[str],
+        "to": NotRequired[str],
+    },
+)
+
+
 class LedgerLine(TypedDict):
     account: str
     amount: int
@@ -161,6 +218,31 @@ class LedgerLine(TypedDict):
     Positive for a debit, negative for a credit.
     """
     code: int
+
+
+class LineCounts(TypedDict):
+    booked: int
+    """
+    Fees and payouts.
+    """
+    differing: int
+    known: int
+    """
+    Imported before, and not counted again.
+    """
+    matched: int
+    """
+    Tied to a ledger entry.
+    """
+    read: int
+    set_aside: int
+    """
+    Not made through Semel, or moving no money.
+    """
+    stored: int
+    """
+    A bank's or network's lines, kept to be compared with payouts.
+    """
 
 
 ListAuditRecordsQuery = TypedDict(
@@ -184,6 +266,31 @@ class ListBalancesQuery(TypedDict):
     """
     Only the entries of the processor account with this id or kind.
     """
+
+
+ListDiscrepanciesQuery = TypedDict(
+    "ListDiscrepanciesQuery",
+    {
+        "after": NotRequired[str],
+        "from": NotRequired[str],
+        "kind": NotRequired[
+            Literal[
+                "missing_in_statement",
+                "missing_in_ledger",
+                "duplicate",
+                "amount_mismatch",
+                "currency_mismatch",
+                "status_mismatch",
+                "forgotten_payment",
+                "ledger_mismatch",
+            ]
+        ],
+        "limit": NotRequired[int],
+        "payment_id": NotRequired[str],
+        "status": NotRequired[Literal["open", "closed", "resolved"]],
+        "to": NotRequired[str],
+    },
+)
 
 
 ListEventsQuery = TypedDict(
@@ -246,6 +353,17 @@ ListSagasQuery = TypedDict(
 )
 
 
+ListStatementsQuery = TypedDict(
+    "ListStatementsQuery",
+    {
+        "after": NotRequired[str],
+        "from": NotRequired[str],
+        "limit": NotRequired[int],
+        "to": NotRequired[str],
+    },
+)
+
+
 ListWebhookAttemptsQuery = TypedDict(
     "ListWebhookAttemptsQuery",
     {
@@ -267,6 +385,11 @@ ListWebhookEndpointsQuery = TypedDict(
         "to": NotRequired[str],
     },
 )
+
+
+class Money(TypedDict):
+    amount: int
+    currency: str
 
 
 class NextAction(TypedDict):
@@ -333,6 +456,12 @@ class Payment(TypedDict):
 class PaymentList(TypedDict):
     data: list[Payment]
     has_more: bool
+
+
+class Posting(TypedDict):
+    amount: int
+    currency: str
+    kind: str
 
 
 RedeliverRequest = TypedDict(
@@ -472,6 +601,23 @@ class SagaStepRequest(TypedDict):
     """
 
 
+class StatementLine(TypedDict):
+    currency: str
+    fee: int
+    gross: int
+    id: NotRequired[str]
+    line: int
+    statement: str
+    time: str
+
+
+class StatementTotal(TypedDict):
+    credit: int
+    currency: str
+    debit: int
+    entries: int
+
+
 class UpdateWebhookEndpointRequest(TypedDict):
     enabled: NotRequired[bool | None]
     """
@@ -567,6 +713,56 @@ class CreateSagaRequest(TypedDict):
     """
 
 
+class Discrepancy(TypedDict):
+    adjustment: NotRequired[list[Posting]]
+    """
+    The entries that would make the books agree with the statement.
+    """
+    closed_at: NotRequired[str]
+    created_at: str
+    detail: str
+    evidence: DiscrepancyEvidence
+    id: str
+    kind: Literal[
+        "missing_in_statement",
+        "missing_in_ledger",
+        "duplicate",
+        "amount_mismatch",
+        "currency_mismatch",
+        "status_mismatch",
+        "forgotten_payment",
+        "ledger_mismatch",
+    ]
+    level: Literal["processor", "bank", "network", "ledger"]
+    """
+    Whose record differs from Semel's.
+    """
+    order_id: NotRequired[str]
+    ours: NotRequired[Money]
+    """
+    What the ledger or the payout says. Money out is negative.
+    """
+    payment_id: NotRequired[str]
+    processor: NotRequired[str]
+    """
+    The processor account's id.
+    """
+    resolution: NotRequired[DiscrepancyResolution]
+    status: Literal["open", "closed", "resolved"]
+    """
+    closed: it no longer holds. resolved: an operator dealt with it.
+    """
+    theirs: NotRequired[Money]
+    """
+    What the statement or the processor says.
+    """
+
+
+class DiscrepancyList(TypedDict):
+    data: list[Discrepancy]
+    has_more: bool
+
+
 class LedgerEntry(TypedDict):
     amount: int
     booked_at: str
@@ -654,4 +850,80 @@ class Saga(TypedDict):
 
 class SagaList(TypedDict):
     data: list[Saga]
+    has_more: bool
+
+
+class Settlement(TypedDict):
+    bank: NotRequired[StatementLine]
+    """
+    The bank's entry for that payout.
+    """
+    entry: int
+    """
+    The ledger entry's number.
+    """
+    kind: str
+    line: NotRequired[StatementLine]
+    """
+    The processor's line.
+    """
+    money: Money
+    """
+    Money out is negative.
+    """
+    payout: NotRequired[str]
+    """
+    The payout that the processor says the line is in.
+    """
+
+
+class SettlementList(TypedDict):
+    data: list[Settlement]
+    has_more: bool
+
+
+class Statement(TypedDict):
+    format: str
+    id: str
+    imported_at: str
+    imported_by: str
+    level: str
+    """
+    processor, bank or network.
+    """
+    lines: LineCounts
+    name: NotRequired[str]
+    processor: NotRequired[str]
+    """
+    The processor account's id.
+    """
+    totals: list[StatementTotal]
+    warnings: list[str]
+
+
+class StatementImport(TypedDict):
+    format: str
+    id: str
+    imported_at: str
+    imported_by: str
+    level: str
+    """
+    processor, bank or network.
+    """
+    lines: LineCounts
+    name: NotRequired[str]
+    open_discrepancies: int
+    """
+    How many of the merchant's discrepancies are open now.
+    """
+    processor: NotRequired[str]
+    """
+    The processor account's id.
+    """
+    totals: list[StatementTotal]
+    warnings: list[str]
+
+
+class StatementList(TypedDict):
+    data: list[Statement]
     has_more: bool
