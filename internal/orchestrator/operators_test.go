@@ -89,7 +89,7 @@ func TestInputsAndResultsStayOutOfEventsAndClearColumns(t *testing.T) {
 	}
 	require.NotContains(t, w.node.Get("/v1/events").Body+w.node.Get("/v1/audit").Body+w.node.Get(sagas).Body, "hush")
 	var inClear bool
-	require.NoError(t, w.Store.Pool.QueryRow(t.Context(), "SELECT position('hush' IN definition || state) > 0 FROM semel.sagas").Scan(&inClear))
+	require.NoError(t, w.Store.Pool.QueryRow(t.Context(), "SELECT position('hush' IN definition || state) > 0 FROM semel.sagas JOIN semel.saga_definitions USING (id)").Scan(&inClear))
 	require.False(t, inClear)
 }
 

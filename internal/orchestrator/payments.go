@@ -9,6 +9,7 @@ import (
 
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/id"
+	"github.com/semel/semel/internal/money"
 	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/processor"
 	"github.com/semel/semel/internal/saga"
@@ -91,7 +92,8 @@ func (c *paymentCall) open(ctx context.Context) (_ saga.Outcome, err error) {
 		c.request.Jobs = []store.JobWrite{c.job.Keep(c.lease())}
 		reply, err = c.engine.Create(ctx, c.request, engine.NewPayment{
 			OrderID: step.Order.ID, Money: step.Order.Money, Manual: step.Type == saga.Authorize, Processor: step.Order.Processor,
-			Description: step.Order.Description, Metadata: step.Order.Metadata, Instrument: step.Order.Instrument, Saga: c.saga.ID,
+			Description: step.Order.Description, Metadata: step.Order.Metadata, Saga: c.saga.ID,
+			Instrument: *c.saga.Progress[c.call.Step].Instrument,
 		})
 	case c.call.Stop && reply.Payment.Status() == payment.StatusRequiresAction:
 		reply, err = c.engine.Cancel(ctx, c.request, reply.Payment.ID)
@@ -156,6 +158,14 @@ func released(p *payment.Payment) bool {
 		status == payment.StatusCaptured && p.Refundable() == 0 && p.RefundPending() == 0
 }
 
+// paymentResult is what later steps see of a payment step.
+type paymentResult struct {
+	ID       string         `json:"id"`
+	Status   payment.Status `json:"status"`
+	Amount   int64          `json:"amount"`
+	Currency money.Currency `json:"currency"`
+}
+
 // judge reads a step's outcome from operation n of its payment.
 func judge(p *payment.Payment, n int) (_ saga.Outcome, err error) {
 	view, op := p.View(), &p.Operations[n]
@@ -165,7 +175,7 @@ func judge(p *payment.Payment, n int) (_ saga.Outcome, err error) {
 		outcome.Verdict, outcome.Action = saga.Waiting, view.NextAction
 	case op.Status() == payment.StatusSucceeded && view.Status != payment.StatusCanceled && view.Status != payment.StatusFailed:
 		outcome.Verdict, outcome.Detail = saga.Done, ""
-		outcome.Result, err = encode(&view)
+		outcome.Result, err = encode(&paymentResult{view.ID, view.Status, view.Amount, view.Currency})
 	case op.Failure != nil:
 		outcome.Code, outcome.Detail = op.Failure.Code, op.Failure.Message
 	case view.Failure != nil:

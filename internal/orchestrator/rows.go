@@ -2,11 +2,11 @@ package orchestrator
 
 import (
 	"context"
+	"encoding/base64"
 	"fmt"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel/internal/id"
@@ -15,32 +15,21 @@ import (
 	"github.com/semel/semel/internal/store"
 )
 
-const writtenRows = `WITH n AS (
-	SELECT * FROM json_to_recordset($1) AS r (id uuid, root uuid, merchant integer, version integer, status text, definition text, state text)
-), `
-
 const lostRows = ` SELECT ARRAY(SELECT id FROM n EXCEPT SELECT id FROM written)`
 
 var (
-	insertSaga = &store.Statement{Guard: true, SQL: writtenRows + `written AS (
-		INSERT INTO semel.sagas
-		SELECT id, root, merchant, version, status, decode(definition, 'base64'), decode(state, 'base64') FROM n ORDER BY root
-		ON CONFLICT DO NOTHING RETURNING id)` + lostRows}
-	updateSaga = &store.Statement{Guard: true, SQL: writtenRows + `written AS (
-		UPDATE semel.sagas s SET version = n.version, status = n.status, state = decode(n.state, 'base64'),
-			definition = coalesce(decode(n.definition, 'base64'), s.definition)
-		FROM n WHERE s.id = n.id AND s.version = n.version - 1 RETURNING s.id)` + lostRows}
+	insertSaga = &store.Statement{Guard: true, SQL: `
+		WITH n AS (SELECT * FROM json_to_recordset($1) AS r (id uuid, root uuid, merchant integer, status text, definition text, state text)),
+		written AS (
+			INSERT INTO semel.saga_definitions SELECT id, root, merchant, decode(definition, 'base64') FROM n ORDER BY root
+			ON CONFLICT (root) DO NOTHING RETURNING id),
+		states AS (INSERT INTO semel.sagas SELECT id, 1, status, decode(state, 'base64') FROM n)` + lostRows}
+	updateSaga = &store.Statement{Guard: true, SQL: `
+		WITH n AS (SELECT * FROM json_to_recordset($1) AS r (id uuid, version integer, status text, state text)),
+		written AS (
+			UPDATE semel.sagas s SET version = n.version, status = n.status, state = decode(n.state, 'base64')
+			FROM n WHERE s.id = n.id AND s.version = n.version - 1 RETURNING s.id)` + lostRows}
 )
-
-type row struct {
-	ID         uuid.UUID   `json:"id"`
-	Root       uuid.UUID   `json:"root,omitzero"`
-	Merchant   int32       `json:"merchant"`
-	Version    int32       `json:"version"`
-	Status     saga.Status `json:"status"`
-	Definition []byte      `json:"definition,omitzero"`
-	State      []byte      `json:"state"`
-}
 
 // encode writes our own types. Text from a participant may be any bytes, and must not stop a commit.
 func encode[Value any](value Value) ([]byte, error) {
@@ -53,22 +42,22 @@ func (o *Orchestrator) write(s *saga.Saga) (store.Write, error) {
 	if err != nil {
 		return store.Write{}, err
 	}
+	// Nothing in the row needs escaping, and an encoder would search the sealed values for it at every step.
+	row := fmt.Appendf(make([]byte, 0, 256+2*len(state)), `{"id":"%x","version":%d,"status":"%s","state":"`, s.ID[:], s.Version, s.Status())
+	row = base64.StdEncoding.AppendEncode(row, o.store.Ring.Seal(state, s.ID[:]))
 	statement := updateSaga
-	r := row{ID: uuid.UUID(s.ID), Merchant: s.Merchant, Version: s.Version, Status: s.Status(), State: o.store.Ring.Seal(state, s.ID[:])}
 	if s.Version == 1 {
-		statement, r.Root = insertSaga, uuid.UUID(s.Root)
-	}
-	if s.Version == 1 || s.Ended() {
 		definition, err := encode(s.Definition)
 		if err != nil {
 			return store.Write{}, err
 		}
-		r.Definition = o.store.Ring.Seal(definition, s.ID[:])
+		statement, row = insertSaga, fmt.Appendf(row, `","root":"%x","merchant":%d,"definition":"`, s.Root[:], s.Merchant)
+		row = base64.StdEncoding.AppendEncode(row, o.store.Ring.Seal(definition, s.ID[:]))
 	}
-	return store.NewWrite(statement, s.ID, &r), nil
+	return store.Write{Statement: statement, ID: s.ID, Row: append(row, `"}`...)}, nil
 }
 
-const selectSagas = "SELECT s.id, s.root, s.merchant, s.version, s.definition, s.state FROM semel.sagas s "
+const selectSagas = "SELECT id, root, merchant, version, definition, state FROM semel.saga_definitions JOIN semel.sagas USING (id) "
 
 func (o *Orchestrator) scan(r pgx.CollectableRow) (*saga.Saga, error) {
 	var (

@@ -37,7 +37,7 @@ const (
 	Capture   Type = "capture"
 )
 
-// Definition is what a saga was asked to do. Its JSON form is stored, so names may be added but not changed.
+// Definition is what a saga was asked to do, and never changes. Its JSON form is stored, so names may be added but not changed.
 type Definition struct {
 	Input jsontext.Value `json:"input,omitzero"`
 	Steps []Step         `json:"steps"`
@@ -63,8 +63,8 @@ type Order struct {
 	Processor   string            `json:"processor,omitzero"`
 	Description string            `json:"description,omitzero"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
-	// Instrument is dropped when the saga ends.
-	Instrument payment.Instrument `json:"instrument,omitzero"`
+	// Instrument is stored with the step's Progress, which can drop it.
+	Instrument payment.Instrument `json:"-"`
 }
 
 // DefinitionError says why a definition cannot be safe.
@@ -176,16 +176,4 @@ func (d *Definition) checkPlace(n int) string {
 		return fmt.Sprintf("is compensable and may fail, but comes after the %s step %q, which cannot be undone: move it earlier, or make it retriable", earlier.Kind, earlier.Name)
 	}
 	return ""
-}
-
-// withoutInstruments is the definition of a saga that has ended.
-func (d *Definition) withoutInstruments() *Definition {
-	bare := &Definition{Input: d.Input, Steps: slices.Clone(d.Steps)}
-	for n := range bare.Steps {
-		if s := &bare.Steps[n]; s.Order != nil {
-			s.Order = new(*s.Order)
-			s.Order.Instrument = payment.Instrument{}
-		}
-	}
-	return bare
 }

@@ -132,7 +132,7 @@ func (t *Transition) finishTurn(result jsontext.Value) {
 	if t.step().Kind == Pivot {
 		t.Decided, t.Failure = true, nil
 	}
-	t.progress().Status, t.progress().Result = Completed, result
+	t.progress().Status, t.progress().Result, t.progress().Instrument = Completed, result, nil
 	t.Turn = Turn{Step: t.Turn.Step + 1}
 }
 

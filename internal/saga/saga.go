@@ -87,6 +87,8 @@ type Progress struct {
 	Payment  id.ID          `json:"payment,omitzero"`
 	Result   jsontext.Value `json:"result,omitzero"`
 	Attempts []Attempt      `json:"attempts,omitempty"`
+	// Instrument is kept only while the step may still have to make its payment.
+	Instrument *payment.Instrument `json:"instrument,omitzero"`
 }
 
 // Attempt is one call.
@@ -114,9 +116,13 @@ type Waiter struct {
 
 // Open returns a new saga, whose first transition calls its first step.
 func Open(sagaID id.ID, merchant int32, root payment.Root, definition *Definition, timeout time.Duration) *Saga {
-	return &Saga{ID: sagaID, Merchant: merchant, Root: root, Definition: definition, State: State{
-		Deadline: sagaID.Time().Add(timeout), Progress: make([]Progress, len(definition.Steps)),
-	}}
+	state := State{Deadline: sagaID.Time().Add(timeout), Progress: make([]Progress, len(definition.Steps))}
+	for n, step := range definition.Steps {
+		if step.Order != nil {
+			state.Progress[n].Instrument = &step.Order.Instrument
+		}
+	}
+	return &Saga{ID: sagaID, Merchant: merchant, Root: root, Definition: definition, State: state}
 }
 
 // Ended reports whether the saga is wholly done or wholly undone. It never changes again.

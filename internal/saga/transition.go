@@ -105,7 +105,7 @@ func (t *Transition) plan() Plan {
 		t.Turn = Turn{Step: t.Turn.Step - 1}
 	}
 	if t.Turn.Step < 0 || t.Turn.Step == len(t.Steps) {
-		t.EndedAt, t.Definition = t.when.Now, t.withoutInstruments()
+		t.EndedAt = t.when.Now
 		return Plan{}
 	}
 	return t.planTurn()
@@ -153,6 +153,9 @@ func (t *Transition) turnBack() {
 		t.progress().Status = InDoubt
 	case !t.Turn.Since.IsZero():
 		t.progress().Status = Failed
+	}
+	for n := range t.Progress {
+		t.Progress[n].Instrument = nil
 	}
 	t.Undoing, t.Turn = true, Turn{Step: min(t.Turn.Step, len(t.Steps)-1)}
 }

@@ -120,6 +120,7 @@ func TestEverySagaEndsWhollyDoneOrWhollyUndone(t *testing.T) {
 		}
 		for n, step := range r.saga.Steps {
 			require.Equal(t, r.saga.Status() == Completed && step.Kind != ReadOnly, r.standing[n], step.Name)
+			require.Nil(t, r.saga.Progress[n].Instrument, "an ended saga keeps no payment method")
 		}
 		require.Equal(t, 1, r.answers)
 	})
@@ -148,11 +149,4 @@ func TestRetryAfterIsHonouredWithinTheStepsTime(t *testing.T) {
 	r := begin(t, "undoable", time.Hour)
 	r.settle(Outcome{Verdict: Unknown, RetryAfter: 24 * time.Hour})
 	require.Equal(t, r.now.Add(time.Second), r.plan.WakeAt)
-}
-
-func TestAnEndedSagaKeepsNoPaymentMethod(t *testing.T) {
-	r := begin(t, "charge", time.Hour)
-	r.saga.Steps[0].Order.Instrument.Method = "token"
-	r.settle(Outcome{Verdict: Done})
-	require.Empty(t, r.saga.Steps[0].Order.Instrument.Method)
 }

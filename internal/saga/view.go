@@ -35,7 +35,7 @@ type StepView struct {
 	Status    Status         `json:"status" enum:"pending,running,requires_action,completed,failed,unknown,compensating,compensated,parked"`
 	OrderID   string         `json:"order_id,omitzero"`
 	PaymentID string         `json:"payment_id,omitzero"`
-	Result    jsontext.Value `json:"result,omitzero" doc:"The participant's JSON reply, or the payment as the step left it. Left out of events."`
+	Result    jsontext.Value `json:"result,omitzero" doc:"The participant's JSON reply, or the payment's id, status, amount and currency as the step left them. Left out of events."`
 	Attempts  []Attempt      `json:"attempts,omitempty" doc:"Oldest first. Left out of events."`
 }
 
