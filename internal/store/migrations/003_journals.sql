@@ -109,7 +109,9 @@ CREATE FUNCTION semel.current_epoch() RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     -- Cluster, timeline and table: a physical restore or promotion changes the second, a logical one the others.
     here text := (pg_control_system()).system_identifier || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8)
-        || '/' || 'semel.epochs'::regclass::oid;
+        || '/' || 'semel.epochs'::regclass::oid
+        -- The built-in database also marks each copy of its files.
+        || '/' || coalesce(current_setting('semel.copy', true), '');
     latest semel.epochs;
 BEGIN
     SELECT * INTO latest FROM semel.epochs ORDER BY epoch DESC LIMIT 1;
