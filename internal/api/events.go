@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -56,13 +57,14 @@ func (s *Server) eventRoutes() {
 
 func (s *Server) listEvents(ctx context.Context, c *call, in *struct {
 	Paging
-	Type    []string `query:"type" doc:"Only these types, separated by commas. refund.* stands for all of a kind."`
+	Type    []string `query:"type,explode" doc:"Only these types: repeat the parameter, or use commas. refund.* stands for all of a kind."`
 	Subject string   `query:"subject" maxLength:"64" doc:"Only events of the payment, saga or discrepancy with this id."`
 	Wait    int      `query:"wait" minimum:"0" maximum:"60" doc:"Seconds to wait for an event if there is none yet."`
 },
 ) (_ EventList, err error) {
-	filter := store.EventFilter{Types: in.Type, From: in.From, To: in.To, Limit: in.Limit}
-	if err := feed.CheckTypes(in.Type); err != nil {
+	types := strings.FieldsFunc(strings.Join(in.Type, ","), func(r rune) bool { return r == ',' || r == ' ' })
+	filter := store.EventFilter{Types: types, From: in.From, To: in.To, Limit: in.Limit}
+	if err := feed.CheckTypes(types); err != nil {
 		return EventList{}, invalid("type", err.Error())
 	}
 	if filter.After, err = in.cursor(); err == nil {

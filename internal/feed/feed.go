@@ -132,9 +132,11 @@ func Sleep(ctx context.Context, pause time.Duration) bool {
 	}
 }
 
-var typePattern = regexp.MustCompile(`^(\*|(payment|refund|dispute|discrepancy|saga)\.(\*|[a-z_]{1,40}))$`)
+var typePattern = regexp.MustCompile(`^(\*|(payment|refund|dispute|saga|discrepancy)\.\*` +
+	`|payment\.(processing|requires_action|unknown|authorized|captured|canceled|failed|late_success|unconfirmed)` +
+	`|refund\.(processing|unknown|succeeded|failed)|dispute\.(opened|won|lost)|(saga|discrepancy)\.[a-z_]{1,40})$`)
 
-// CheckTypes refuses a filter that could match nothing.
+// CheckTypes refuses a filter that could match nothing, such as another product's payment.succeeded.
 func CheckTypes(patterns []string) error {
 	const most = 50
 	if len(patterns) > most {

@@ -47,14 +47,14 @@ func TestFiltersAndPages(t *testing.T) {
 
 	first := read(node.Client, "type=refund.*,payment.requires_action&limit=5")
 	require.True(t, first.HasMore)
-	rest := read(node.Client, "type=refund.*,payment.requires_action&after="+first.Next)
+	rest := read(node.Client, "type=payment.requires_action&type=refund.*&after="+first.Next)
 	require.Equal(t, page{Data: all.Data[8:9], Next: all.Next}, rest, "next passes what the filter left out")
 	require.Equal(t, all.Data[3:6], read(node.Client, "subject="+all.Data[3].Subject).Data)
 	require.Equal(t, all.Data[9:], read(node.Client, "from="+between).Data)
 	require.Equal(t, all.Data[2:9], read(node.Client, "to="+between+"&after="+all.Data[1].Position).Data)
 	require.Equal(t, shop.Payloads(shop.Merchant)[0]+"\n", node.Get("/v1/events/"+all.Data[0].ID).Expect(http.StatusOK).Body)
 
-	for _, query := range []string{"type=payments.captured", "type=%25", "after=x", "wait=61", "subject=x"} {
+	for _, query := range []string{"type=payment.succeeded", "type=%25", "after=x", "wait=61", "subject=x"} {
 		node.Get("/v1/events?"+query).ExpectProblem(http.StatusBadRequest, "invalid_request")
 	}
 	_, otherKey := shop.NewMerchant(false)

@@ -2,7 +2,11 @@ package relay_test
 
 import (
 	"context"
+	"encoding/pem"
+	"net/http/httptest"
 	"net/url"
+	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -208,11 +212,14 @@ func TestFollowsTheTableWithoutTheRightToReplicate(t *testing.T) {
 	require.Empty(t, r.status().Slot)
 }
 
-func TestLogsInWithSASL(t *testing.T) {
+func TestLogsInWithSASLOverTLS(t *testing.T) {
 	t.Parallel()
-	r := newRig(testnode.New(t), kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-512", "relay", "secret"))
+	certified, ca := httptest.NewTLSServer(nil), filepath.Join(t.TempDir(), "ca.pem")
+	certified.Close()
+	require.NoError(t, os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certified.Certificate().Raw}), 0o600))
+	r := newRig(testnode.New(t), kfake.TLS(certified.TLS), kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-512", "relay", "secret"))
 	r.Emit(r.Merchant, 2, "payment.captured")
-	r.start("--kafka-user=relay", "--kafka-password=secret", "--relay-source=table")
+	r.start("--kafka-ca="+ca, "--kafka-user=relay", "--kafka-password=secret", "--relay-source=table")
 	r.caughtUp()
 	require.EqualValues(t, 2, r.fake.PartitionInfo("semel.payment", 0).HighWatermark)
 }

@@ -103,8 +103,14 @@ func (p *publisher) makeSlot(ctx context.Context, conn *pgconn.PgConn, slot stri
 
 // evictReader ends the connection of a relay that has lost its lease and not let go, being frozen or cut off.
 func evictReader(ctx context.Context, s *store.Store, name string) error {
-	_, err := s.Pool.Exec(ctx, `SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots WHERE active AND slot_name = `+slotOf("$1"), name)
-	return err
+	// A server process whose socket is full blocks on its farewell, and needs a second signal.
+	for range 10 {
+		tag, err := s.Pool.Exec(ctx, `SELECT pg_terminate_backend(active_pid, 200) FROM pg_replication_slots WHERE active AND slot_name = `+slotOf("$1"), name)
+		if tag.RowsAffected() == 0 {
+			return err
+		}
+	}
+	return errors.New("the replication slot's last reader does not let go")
 }
 
 func dropSlot(ctx context.Context, s *store.Store, name string) error {

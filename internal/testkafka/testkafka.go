@@ -28,7 +28,7 @@ import (
 const patience = 3 * time.Minute
 
 // Light makes a JVM start with little CPU and memory, at the cost of its top speed.
-var Light = []string{"-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-BytecodeVerificationRemote"}
+var Light = []string{"-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"}
 
 // Jars finds the directory of jars.
 func Jars() (string, error) {

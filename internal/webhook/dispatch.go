@@ -22,6 +22,8 @@ const (
 	dispatchEvery = 500 * time.Millisecond
 	// dispatchShare keeps it to a twentieth of the time, however many endpoints there are.
 	dispatchShare = 20
+	// restPerJob makes rounds fewer and fuller when many endpoints are busy, since each costs several queries.
+	restPerJob = 20 * time.Millisecond
 )
 
 // Dispatch gives a job to each endpoint that has work, until ctx ends.
@@ -33,7 +35,7 @@ func (s *Service) Dispatch(ctx context.Context) {
 		}
 		started := time.Now()
 		jobs, endpoints, err := s.dueJobs(ctx)
-		rest := min(dispatchShare*time.Since(started), time.Second)
+		rest := min(dispatchShare*time.Since(started)+time.Duration(len(jobs))*restPerJob, time.Second)
 		if inUse = endpoints; len(jobs) > 0 {
 			err = s.store.Commit(&store.Change{Jobs: jobs})
 			s.worker.Wake()
@@ -78,9 +80,12 @@ func (s *Service) dueJobs(ctx context.Context) (jobs []store.JobWrite, anyEnable
 func (s *Service) deliver(ctx context.Context, job store.Job) error {
 	for started := time.Now(); ; {
 		r, err := s.gather(ctx, job)
+		if err != nil {
+			return errors.Join(err, s.store.Commit(&store.Change{Jobs: []store.JobWrite{job.Later(firstRetry)}}))
+		}
 		if r == nil {
-			// The dispatcher brings the job back for as long as there is work.
-			return errors.Join(err, s.store.Commit(&store.Change{Jobs: []store.JobWrite{job.Finish()}}))
+			// The dispatcher brings the job back whenever there is work.
+			return s.store.Commit(&store.Change{Jobs: []store.JobWrite{job.Finish()}})
 		}
 		r.send(ctx, s.client)
 		change := r.conclude(time.Now())

@@ -118,7 +118,7 @@ func (s *Service) gatherFresh(ctx context.Context, r *round, size int) error {
 	page, err := s.read(ctx, r, store.EventFilter{After: r.cursor, Limit: size})
 	r.fresh.fill(page)
 	// Under steady load, more will have come by the end of the round.
-	r.cursor.Epoch, r.more = page.Next.Epoch, r.more || len(page.Events) > r.window
+	r.cursor.Epoch, r.more = page.Next.Epoch, r.more || len(page.Events) > firstWindow
 	return err
 }
 
