@@ -32,19 +32,8 @@ func (t *trial) reads(ctx context.Context) error {
 		return err
 	}
 	order := t.payments.Acknowledged()[0]
-	payment, err := t.fillPath(ctx, "/v1/payments/{id}")
-	if err != nil {
+	if err := t.makeThingsToRead(ctx, order); err != nil {
 		return err
-	}
-	// Each route needs something to read. No dispute is ever made, so the endpoint is never called.
-	for path, body := range map[string]string{
-		payment + "/refunds":    `{"amount":1}`,
-		"/v1/sagas":             `{"steps":[{"name":"pay","charge":{"order_id":"saga-` + order + `","amount":100,"currency":"USD","payment_method":"pm_ok"}}]}`,
-		"/v1/webhook_endpoints": `{"url":"` + t.SandboxURL + `/unused","events":["dispute.won"]}`,
-	} {
-		if err := t.post(ctx, path, body); err != nil {
-			return err
-		}
 	}
 	queries := map[string]string{"limit": "1000", "order_id": order, "at": time.Now().UTC().Format(time.RFC3339)}
 
@@ -70,6 +59,22 @@ func (t *trial) reads(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (t *trial) makeThingsToRead(ctx context.Context, order string) error {
+	charge := `{"order_id":"saga-` + order + `","amount":100,"currency":"USD","payment_method":"pm_ok"}`
+	if err := t.post(ctx, "/v1/sagas", `{"steps":[{"name":"pay","charge":`+charge+`}]}`); err != nil {
+		return err
+	}
+	// No dispute is ever made, so the endpoint is never called.
+	if err := t.post(ctx, "/v1/webhook_endpoints", `{"url":"`+t.SandboxURL+`/unused","events":["dispute.won"]}`); err != nil {
+		return err
+	}
+	refunds, err := t.fillPath(ctx, "/v1/payments/{id}/refunds")
+	if err != nil {
+		return err
+	}
+	return t.post(ctx, refunds, `{"amount":1}`)
 }
 
 func (t *trial) timeRead(ctx context.Context, name, path string) error {
