@@ -16,7 +16,7 @@ const timelineRows = 10
 func (t *trial) timeline(ctx context.Context) error {
 	plan := t.scenario.plan
 	plan.Duration /= timelineRows
-	for row := range time.Duration(timelineRows) {
+	for row := range timelineRows {
 		m, err := t.measure(ctx, plan, t.payments)
 		if err != nil {
 			return err
@@ -25,7 +25,7 @@ func (t *trial) timeline(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		t.record(fmt.Sprint("to ", (row+1)*plan.Duration), m.Speed(paymentsHeading), []report.Figure{
+		t.record(fmt.Sprint("to ", time.Duration(row+1)*plan.Duration), m.Speed(paymentsHeading), []report.Figure{
 			{Name: "keys MB", Value: size.keys / 1e6},
 			{Name: "outbox MB", Value: size.outbox / 1e6},
 		}, m.Cost())

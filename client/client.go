@@ -134,14 +134,6 @@ func call[T any](ctx context.Context, c *Client, r route, options []Option) (*T,
 	return settle[T](ctx, c, req)
 }
 
-// file returns an answer that is not JSON.
-func file(content *[]byte, err error) ([]byte, error) {
-	if err != nil {
-		return nil, err
-	}
-	return *content, nil
-}
-
 // reply is a response that was read to its end.
 type reply struct {
 	status int

@@ -51,7 +51,7 @@ type schema struct {
 	// Default is dropped from queries, since generators take a member that has one to be always present.
 	Default jsontext.Value `json:"default,omitzero"`
 	GoType  string         `json:"x-go-type,omitzero"`
-	Rest    jsontext.Value `json:",embed"`
+	Rest    jsontext.Value `json:",embed"` //nolint:staticcheck // It does not know this option yet.
 }
 
 // route is what a template knows of an operation. Types are named by their schemas.

@@ -83,8 +83,8 @@ func TestAnOpenLoopChargesAStallToTheRequestsBehindIt(t *testing.T) {
 
 func TestPercentilesAreByNearestRank(t *testing.T) {
 	var latencies Latencies
-	for ms := range time.Duration(200) {
-		latencies = append(latencies, (ms+1)*time.Millisecond)
+	for ms := range 200 {
+		latencies = append(latencies, time.Duration(ms+1)*time.Millisecond)
 	}
 	require.Equal(t, []float64{1, 100, 198, 200},
 		[]float64{latencies.Percentile(0), latencies.Percentile(50), latencies.Percentile(99), latencies.Percentile(100)})
