@@ -867,7 +867,7 @@ type ListEventsQuery struct {
 	// To Only items from before this time.
 	To *time.Time `json:"to,omitempty"`
 
-	// Type Only these types, separated by commas. refund.* stands for all of a kind.
+	// Type Only these types: repeat the parameter, or use commas. refund.* stands for all of a kind.
 	Type *[]string `json:"type,omitempty"`
 
 	// Wait Seconds to wait for an event if there is none yet.
@@ -1178,7 +1178,7 @@ type SagaStep struct {
 	OrderID   *string        `json:"order_id,omitempty"`
 	PaymentID *string        `json:"payment_id,omitempty"`
 
-	// Result The participant's JSON reply, or the payment as the step left it. Left out of events.
+	// Result The participant's JSON reply, or the payment's id, status, amount and currency as the step left them. Left out of events.
 	Result any            `json:"result,omitempty"`
 	Status SagaStepStatus `json:"status"`
 	Type   SagaStepType   `json:"type"`

@@ -403,7 +403,7 @@ export interface components {
              * @description Only items from before this time.
              */
             to?: string;
-            /** @description Only these types, separated by commas. refund.* stands for all of a kind. */
+            /** @description Only these types: repeat the parameter, or use commas. refund.* stands for all of a kind. */
             type?: string[];
             /**
              * Format: int64
@@ -719,7 +719,7 @@ export interface components {
             name: string;
             order_id?: string;
             payment_id?: string;
-            /** @description The participant's JSON reply, or the payment as the step left it. Left out of events. */
+            /** @description The participant's JSON reply, or the payment's id, status, amount and currency as the step left them. Left out of events. */
             result?: unknown;
             /** @enum {string} */
             status: "pending" | "running" | "requires_action" | "completed" | "failed" | "unknown" | "compensating" | "compensated" | "parked";

@@ -554,7 +554,7 @@ class SagaStep(TypedDict):
     payment_id: NotRequired[str]
     result: NotRequired[Any]
     """
-    The participant's JSON reply, or the payment as the step left it. Left out of events.
+    The participant's JSON reply, or the payment's id, status, amount and currency as the step left them. Left out of events.
     """
     status: Literal[
         "pending",
