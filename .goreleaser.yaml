@@ -13,7 +13,7 @@ builds:
 archives:
   - formats: [tar.gz]
     wrap_in_directory: true
-    files: [LICENSE, README*, docs/**/*, deploy/semel.service]
+    files: [LICENSE, README*, docs, deploy/semel.service]
 
 checksum:
   name_template: checksums.txt
