@@ -33,9 +33,9 @@ func (r *record) empty() bool {
 
 // log is written before each reply but not synced: it outlives the process, though not a power cut.
 type log struct {
-	file *os.File
-	lock *flock.Flock
-	line bytes.Buffer
+	file      *os.File
+	lock      *flock.Flock
+	unwritten bytes.Buffer
 	// broken stops all further changes, since memory may be ahead of the file.
 	broken error
 }
@@ -104,14 +104,17 @@ func (l *log) replay(restore func(*record)) error {
 	}
 }
 
-func (l *log) append(r *record) error {
-	if l.file == nil || r.empty() {
-		return nil
+// append adds a record to those that the next flush writes.
+func (l *log) append(r *record) {
+	if l.file != nil && !r.empty() {
+		l.broken = json.MarshalWrite(&l.unwritten, r, lenientText)
+		l.unwritten.WriteByte('\n')
 	}
-	l.line.Reset()
-	if l.broken = json.MarshalWrite(&l.line, r, lenientText); l.broken == nil {
-		l.line.WriteByte('\n')
-		_, l.broken = l.file.Write(l.line.Bytes())
+}
+
+func (l *log) flush() error {
+	if l.broken == nil && l.unwritten.Len() > 0 {
+		_, l.broken = l.unwritten.WriteTo(l.file)
 	}
 	return l.broken
 }

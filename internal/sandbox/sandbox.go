@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -119,6 +120,15 @@ type tx struct {
 
 // update runs change under the lock, and returns once what it did is in the log.
 func (s *Sandbox) update(change func(*tx) error) error {
+	refusal := s.apply(change)
+	// Other requests that are ready add their records first, so that one write serves them all.
+	runtime.Gosched()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return cmp.Or(s.log.flush(), refusal)
+}
+
+func (s *Sandbox) apply(change func(*tx) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.log.broken != nil {
@@ -126,12 +136,16 @@ func (s *Sandbox) update(change func(*tx) error) error {
 	}
 	t := tx{Sandbox: s, now: time.Now()}
 	refusal := change(&t)
-	if err := s.log.append(&t.record); err != nil {
-		return err
-	}
+	s.log.append(&t.record)
 	s.history = append(s.history, t.record.Events...)
 	s.announce(&t.record)
 	return refusal
+}
+
+// witness takes the lock for a reader, who must see nothing that a kill could undo.
+func (s *Sandbox) witness() {
+	s.mu.Lock()
+	_ = s.log.flush() // The change's own caller is told.
 }
 
 // restore applies one record of the log.

@@ -13,7 +13,7 @@ import (
 	"github.com/valyala/fasthttp"
 )
 
-// Serve runs Handler until the listener closes. It takes half the processor time of net/http's server, which
+// Serve runs Handler until the listener closes. It takes less processor time than net/http's server, which
 // matters where the sandbox shares its cores with what is being measured.
 func (s *Sandbox) Serve(listener net.Listener) error {
 	handler := s.Handler()

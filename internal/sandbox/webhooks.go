@@ -96,7 +96,7 @@ func (s *Sandbox) TakeWebhooks() []Webhook {
 
 // announce tells of a record's events, which are already in the history.
 func (s *Sandbox) announce(r *record) {
-	if len(s.webhooks.endpoints) == 0 {
+	if len(s.webhooks.endpoints) == 0 || s.log.flush() != nil {
 		return
 	}
 	for i, e := range r.Events {

@@ -120,7 +120,7 @@ func (s *Sandbox) movement(e event) Movement {
 
 // Movements lists every movement, oldest first.
 func (s *Sandbox) Movements() []Movement {
-	s.mu.Lock()
+	s.witness()
 	defer s.mu.Unlock()
 	return s.movements("")
 }
@@ -142,7 +142,7 @@ func (s *Sandbox) Effects() []Effect { return s.EffectsOf("") }
 // EffectsOf is Effects for one order, or for all if orderID is empty. Vendors that are not told the order list
 // our reference in its place.
 func (s *Sandbox) EffectsOf(orderID string) []Effect {
-	s.mu.Lock()
+	s.witness()
 	defer s.mu.Unlock()
 	effects := []Effect{}
 	for _, e := range s.history {
@@ -161,7 +161,7 @@ func (s *Sandbox) serveEffects(w http.ResponseWriter, r *http.Request) {
 
 // Payment returns a copy of the payment with this id or reference.
 func (s *Sandbox) Payment(name string) (Payment, bool) {
-	s.mu.Lock()
+	s.witness()
 	defer s.mu.Unlock()
 	p := s.find(name)
 	if p == nil {
