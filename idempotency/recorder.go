@@ -35,6 +35,8 @@ type run struct {
 	oversize  bool
 	sending   bool // The client has had the status.
 	failure   error
+
+	repliesLater bool // The real reply is written by something outside, unseen.
 }
 
 type requestBody struct{ bytes.Reader }
@@ -50,6 +52,8 @@ func (x *exchange) call(ctx context.Context, run *run) {
 	defer func() {
 		switch cause := recover(); {
 		case cause == nil:
+			// echo.WrapMiddleware writes a handler's error after this middleware returns, so silence there is no 200.
+			run.repliesLater = run.status == 0 && fmt.Sprintf("%T", x.w) == "*echo.Response"
 			run.WriteHeader(http.StatusOK)
 		case cause == http.ErrAbortHandler: //nolint:errorlint // net/http compares it in the same way.
 			run.failure, x.aborted = http.ErrAbortHandler, true
@@ -70,6 +74,11 @@ func (x *exchange) call(ctx context.Context, run *run) {
 // deliver sends the run's reply, or what stands for it after a failure.
 func (x *exchange) deliver(outcome Outcome, run *run) (replied bool) {
 	x.seen.Outcome, x.seen.Status = outcome, run.status
+	if run.repliesLater {
+		// It is written to this same run, which from here on holds nothing back.
+		run.status, run.streams, run.limit = 0, true, 0
+		return true
+	}
 	if run.failure == nil {
 		run.send()
 		run.sendTrailers()
@@ -185,7 +194,7 @@ func (r *run) verdict() verdict {
 	switch {
 	case declared == noEffect:
 		return noEffect
-	case r.failure != nil:
+	case r.failure != nil || r.repliesLater:
 		return unknownEffect
 	case declared == final || declared == unknownEffect:
 		return declared
