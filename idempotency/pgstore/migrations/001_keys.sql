@@ -14,6 +14,12 @@ CREATE TABLE idempotency.keys (
 -- Ciphertext does not compress.
 ALTER TABLE idempotency.keys ALTER sealed SET STORAGE EXTERNAL;
 
+-- No plan here needs good statistics, and ANALYZE samples as many rows as the most demanding column asks for.
+ALTER TABLE idempotency.keys
+    ALTER id SET STATISTICS 1, ALTER fingerprint SET STATISTICS 0, ALTER operation SET STATISTICS 0,
+    ALTER expires_at SET STATISTICS 10, ALTER lease_until SET STATISTICS 0, ALTER retention_seconds SET STATISTICS 0,
+    ALTER resumable SET STATISTICS 0, ALTER sealed SET STATISTICS 0;
+
 CREATE INDEX keys_expiry ON idempotency.keys (expires_at) WHERE expires_at IS NOT NULL;
 
 CREATE TYPE idempotency.claim_row AS (id uuid, fingerprint uuid, operation uuid, retention_seconds integer, response bytea);
@@ -22,43 +28,43 @@ CREATE TYPE idempotency.answer_row AS (id uuid, operation uuid, response bytea);
 -- A session keeps a function's plans, and one made for an empty table would scan it for ever after. So each function
 -- leaves the planner only an index plan, and hides expires_at in coalesce() where the primary key is the index to use.
 
+-- The rows that claims become. One with a response is answered at once; one with a lease carries its description in
+-- place of the response.
+CREATE FUNCTION idempotency.rows_of(claims idempotency.claim_row[], leases interval[], resumables boolean[])
+RETURNS SETOF idempotency.keys LANGUAGE sql STABLE AS $$
+    SELECT c.id, c.fingerprint, c.operation,
+           CASE WHEN c.response IS NOT NULL AND c.lease IS NULL THEN statement_timestamp() + c.retention_seconds * interval '1 second' END,
+           statement_timestamp() + c.lease, c.retention_seconds, c.resumable, c.response
+    FROM unnest(claims, leases, resumables) AS c (id, fingerprint, operation, retention_seconds, response, lease, resumable)
+$$;
+
 -- Claims keys that have no record or an expired one, and returns the ids that lost. The ids must be distinct.
--- A claim with a response is answered at once. One with a lease carries its description in place of the response.
+-- Each step goes in id order, so that two batches cannot deadlock.
 CREATE FUNCTION idempotency.claim(claims idempotency.claim_row[], leases interval[] DEFAULT NULL, resumables boolean[] DEFAULT NULL)
 RETURNS uuid[] LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    moment CONSTANT timestamptz := statement_timestamp();
     won  uuid[];
     lost uuid[];
-    late record;
+    late idempotency.keys;
 BEGIN
-    -- In id order, so that two batches cannot deadlock. DO UPDATE would lock the rows of claims that lose.
-    WITH inserted AS (
-        INSERT INTO idempotency.keys (id, fingerprint, operation, expires_at, lease_until, retention_seconds, resumable, sealed)
-        SELECT c.id, c.fingerprint, c.operation,
-               CASE WHEN c.response IS NOT NULL AND c.lease IS NULL THEN moment + c.retention_seconds * interval '1 second' END,
-               moment + c.lease, c.retention_seconds, c.resumable, c.response
-        FROM unnest(claims, leases, resumables) AS c (id, fingerprint, operation, retention_seconds, response, lease, resumable)
-        ORDER BY c.id
-        ON CONFLICT (id) DO NOTHING
-        RETURNING id
-    )
-    SELECT coalesce(array_agg(id), '{}') INTO won FROM inserted;
-    IF cardinality(won) = cardinality(claims) THEN
+    -- Nearly always every key is new, and a plain insert costs a third less than one that allows for conflicts.
+    BEGIN
+        INSERT INTO idempotency.keys SELECT * FROM idempotency.rows_of(claims, leases, resumables) ORDER BY id;
         RETURN NULL;
-    END IF;
+    EXCEPTION WHEN unique_violation THEN
+        -- DO UPDATE would lock the rows of claims that lose.
+        WITH inserted AS (
+            INSERT INTO idempotency.keys SELECT * FROM idempotency.rows_of(claims, leases, resumables) ORDER BY id
+            ON CONFLICT (id) DO NOTHING RETURNING id
+        )
+        SELECT array_agg(id) INTO won FROM inserted;
+    END;
 
-    FOR late IN
-        SELECT *
-        FROM unnest(claims, leases, resumables) AS c (id, fingerprint, operation, retention_seconds, response, lease, resumable)
-        WHERE c.id NOT IN (SELECT unnest(won))
-        ORDER BY c.id
-    LOOP
+    FOR late IN SELECT * FROM idempotency.rows_of(claims, leases, resumables) WHERE id NOT IN (SELECT unnest(won)) ORDER BY id LOOP
         UPDATE idempotency.keys
-        SET fingerprint = late.fingerprint, operation = late.operation, retention_seconds = late.retention_seconds,
-            expires_at = CASE WHEN late.response IS NOT NULL AND late.lease IS NULL THEN moment + late.retention_seconds * interval '1 second' END,
-            lease_until = moment + late.lease, resumable = late.resumable, sealed = late.response
-        WHERE id = late.id AND coalesce(expires_at, 'infinity') <= moment;
+        SET fingerprint = late.fingerprint, operation = late.operation, expires_at = late.expires_at, lease_until = late.lease_until,
+            retention_seconds = late.retention_seconds, resumable = late.resumable, sealed = late.sealed
+        WHERE id = late.id AND coalesce(expires_at, 'infinity') <= statement_timestamp();
         IF NOT FOUND THEN
             lost := lost || late.id;
         END IF;
