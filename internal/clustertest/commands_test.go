@@ -139,6 +139,25 @@ func TestDoctorNamesWhatIsWrong(t *testing.T) {
 	}
 }
 
+func TestDoctorAsksEachKindOfProcessorAndMovesNoMoney(t *testing.T) {
+	t.Parallel()
+	shop := testnode.New(t)
+	for kind, account := range map[string][]string{
+		"stripe": {"sk_test_any"}, "toss": {"test_sk_any"},
+		"adyen": {"any", "--option=merchant_account=Shop"}, "square": {"any", "--option=location_id=L1"},
+	} {
+		add := shop.Command(append([]string{"processor", "add", kind, "--merchant", shop.Merchant.ID, "--base-url", shop.SandboxURL}, account[1:]...)...)
+		add.Env = append(add.Env, "SEMEL_PROCESSOR_SECRET="+account[0], "SEMEL_PROCESSOR_WEBHOOK_SECRET=00ff")
+		succeeded(t, testnode.Run(t, add))
+	}
+	report := shop.Semel("doctor").Stdout
+	for _, kind := range []string{"stripe", "toss", "square"} {
+		require.Regexp(t, "ok +processors +"+kind+` account \w+ answers`, report)
+	}
+	require.Regexp(t, `adyen account \w+ is set up; this processor offers no call`, report)
+	require.Empty(t, shop.Sandbox.Effects())
+}
+
 func TestCompletionInBash(t *testing.T) {
 	t.Parallel()
 	complete := exec.Command("bash", "-c", `source <(semel completion bash); COMP_LINE='semel serve --drain' COMP_POINT=19; _semel; echo "$COMPREPLY"`)
