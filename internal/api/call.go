@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/http"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -97,6 +98,8 @@ func (c *call) engineRequest(fields ...string) engine.Request {
 func (s *Server) admit(r *route, next http.Handler) http.Handler {
 	name := r.method + " " + r.path
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		// Under load this lets the other requests be read first, and then all be handled with warm caches.
+		runtime.Gosched()
 		c := &call{route: r, requestID: rand.Int64() | 1, arrived: time.Now(), ResponseWriter: w, status: http.StatusOK}
 		requestID := store.FormatRequestID(c.requestID)
 		w.Header()["Request-Id"] = []string{requestID}

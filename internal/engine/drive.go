@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -132,6 +133,8 @@ func (e *Engine) call(ctx context.Context, account *Account, call *payment.Call,
 	defer span.End()
 	started := time.Now()
 	outcome := method(ctx, call)
+	// Under load this lets the other replies be read first, and then all be handled with warm caches.
+	runtime.Gosched()
 	verdict := verdictNames[outcome.Verdict]
 	telemetry.ProcessorSeconds.WithLabelValues(account.Kind, name, verdict).Observe(time.Since(started).Seconds())
 	if span.IsRecording() {

@@ -23,6 +23,9 @@ type Request struct {
 	Origin payment.Root
 	// Claim is committed with the operation. Without one no answer is stored, and every refusal is an error.
 	Claim *idempotency.Claim
+	// Known spares the first read of a payment that the caller has just committed. If it is out of date, the
+	// version check finds out.
+	Known *payment.Payment
 	// Jobs commit with the accepted operation, which a lost lease among them prevents.
 	Jobs []store.JobWrite
 	// Deadline is when the caller wants to hear how things stand, decided or not.
@@ -151,10 +154,12 @@ func (e *Engine) Refund(ctx context.Context, request Request, paymentID id.ID, a
 	})
 }
 
-func (e *Engine) operate(ctx context.Context, request Request, action string, paymentID id.ID, rule func(*payment.Transition, payment.Request) (int, error)) (Reply, error) {
-	p, err := e.store.Payment(ctx, request.Merchant.Number, paymentID)
-	if err != nil {
-		return Reply{}, err
+func (e *Engine) operate(ctx context.Context, request Request, action string, paymentID id.ID, rule func(*payment.Transition, payment.Request) (int, error)) (_ Reply, err error) {
+	p := request.Known
+	if p == nil {
+		if p, err = e.store.Payment(ctx, request.Merchant.Number, paymentID); err != nil {
+			return Reply{}, err
+		}
 	}
 	// The reference, unlike the payment's id, is the same after a restore has lost the payment and a retry has remade it.
 	root := request.Origin.Derive(p.Reference())

@@ -8,8 +8,9 @@ import (
 
 const fewestDigits = 13
 
-// candidate is a card number as people write one, standing apart from other letters and digits.
-var candidate = regexp.MustCompile(`\b(?:\d{13,19}|\d{4}(?:[ -]\d{4}){3}|\d{4}[ -]\d{6}[ -]\d{4,5})\b`)
+// candidate is a card number as people write one, standing apart from other letters and digits. It also
+// takes in a decimal's whole part, so that the fraction is not mistaken for one.
+var candidate = regexp.MustCompile(`(?:\d\.)?\b(?:\d{13,19}|\d{4}(?:[ -]\d{4}){3}|\d{4}[ -]\d{6}[ -]\d{4,5})\b`)
 
 // issued lists the card schemes' prefixes and lengths. One long number in ten passes the Luhn check by chance,
 // and timestamps and other systems' ids must not be refused.
@@ -23,7 +24,7 @@ func In(text string) bool { return Redact(text) != text }
 // Is reports whether all of text could be a card number of any scheme, for a field where no other number belongs.
 func Is(text string) bool {
 	digits := separators.Replace(text)
-	return len(digits) >= fewestDigits && candidate.FindString(digits) == digits && luhn(digits)
+	return len(digits) >= fewestDigits && candidate.FindString(digits) == digits && !strings.Contains(digits, ".") && luhn(digits)
 }
 
 // Redact replaces the card numbers in text.

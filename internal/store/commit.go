@@ -1,16 +1,18 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"runtime"
 	"slices"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel/internal/batch"
@@ -70,6 +72,13 @@ func (s *Store) Note(merchant int32, audit Audit) {
 	}
 }
 
+func (s *Store) commitAndRelease(calls []*pendingChange) {
+	s.commitBatch(calls)
+	for _, call := range calls {
+		call.In.release()
+	}
+}
+
 // commitBatch commits what it can. A change that loses a guard fails alone: the batch is rolled back and sent
 // again without it. Losers are rare, because the middleware absorbs duplicates first.
 func (s *Store) commitBatch(calls []*pendingChange) {
@@ -123,18 +132,13 @@ func withoutRivals(calls []*pendingChange) []*pendingChange {
 	return kept
 }
 
-var argumentBuffers = sync.Pool{New: func() any { return new([]byte) }}
-
 func (s *Store) callCommit(calls []*pendingChange) (guard string, losers map[id.ID]bool, err error) {
-	changes := make([]*encoded, len(calls))
-	for i, call := range calls {
-		changes[i] = call.In
+	memory, _ := requests.Get().(*request)
+	defer requests.Put(memory)
+	frames, err := memory.encode(calls)
+	if err != nil {
+		return "", nil, err
 	}
-	buffer, _ := argumentBuffers.Get().(*[]byte)
-	defer argumentBuffers.Put(buffer)
-	var values [][]byte
-	values, *buffer = arguments(changes, (*buffer)[:0])
-
 	ctx, cancel := context.WithTimeout(context.Background(), commitAbandon)
 	defer cancel()
 	pooled, err := s.writers.Acquire(ctx)
@@ -142,29 +146,47 @@ func (s *Store) callCommit(calls []*pendingChange) (guard string, losers map[id.
 		return "", nil, err
 	}
 	defer pooled.Release()
-	conn, binary := pooled.Conn().PgConn(), []int16{pgtype.BinaryFormatCode}
-	delete(conn.CustomData(), warned)
 	started := time.Now()
-	result := conn.ExecParams(ctx, "CALL semel.commit_batch($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15)",
-		values, nil, binary, binary).Read()
+	result, err := exchange(ctx, pooled.Conn().PgConn(), frames)
 	telemetry.CommitSeconds.Observe(time.Since(started).Seconds())
-	if result.Err != nil {
-		s.leaveIfReadOnly(result.Err)
-		return "", nil, result.Err
-	}
-	if warning, found := conn.CustomData()[warned]; found {
-		// PostgreSQL reports a cancelled wait for a synchronous standby as success, with only a warning.
-		return "", nil, fmt.Errorf("the commit may not be replicated: %v", warning)
+	if err != nil {
+		s.leaveIfReadOnly(err)
+		return "", nil, err
 	}
 	var lost [][16]byte
-	if err := pooled.Conn().TypeMap().Scan(pgtype.UUIDArrayOID, pgtype.BinaryFormatCode, result.Rows[0][1], &lost); err != nil {
+	if err := pooled.Conn().TypeMap().Scan(pgtype.UUIDArrayOID, pgtype.BinaryFormatCode, result[1], &lost); err != nil {
 		return "", nil, err
 	}
 	losers = make(map[id.ID]bool, len(lost))
 	for _, loser := range lost {
 		losers[loser] = true
 	}
-	return string(result.Rows[0][0]), losers, nil
+	return string(result[0]), losers, nil
+}
+
+// exchange sends a call and returns its one row. pgx's own methods would copy the call several times over.
+func exchange(ctx context.Context, conn *pgconn.PgConn, frames []byte) (result [][]byte, failure error) {
+	defer context.AfterFunc(ctx, func() { _ = conn.Conn().Close() })()
+	_, err := conn.Conn().Write(frames)
+	for err == nil {
+		var message pgproto3.BackendMessage
+		message, err = conn.ReceiveMessage(context.Background())
+		switch message := message.(type) {
+		case *pgproto3.DataRow:
+			result = [][]byte{bytes.Clone(message.Values[0]), bytes.Clone(message.Values[1])}
+		case *pgproto3.ErrorResponse:
+			failure = pgconn.ErrorResponseToPgError(message)
+		case *pgproto3.NoticeResponse:
+			// PostgreSQL reports a cancelled wait for a synchronous standby as success, with only a warning.
+			if strings.Contains(message.Routine, "SyncRep") {
+				failure = fmt.Errorf("the commit may not be replicated: %s", message.Message)
+			}
+		case *pgproto3.ReadyForQuery:
+			return result, failure
+		}
+	}
+	_ = conn.Close(ctx)
+	return nil, err
 }
 
 // blamesAChange reports whether the batch was certainly rolled back, because of something in it.

@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"encoding/binary"
 	"slices"
+	"sync"
 
+	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel/idempotency/pgstore"
@@ -44,57 +46,75 @@ type part struct {
 	row   []byte
 }
 
-// encoded is a Change ready for a batch.
+// encoded is a Change ready for a batch. It is reused once its batch has run.
 type encoded struct {
 	merchant int32
 	parts    []part
 	writes   []Write
+	// spare is what the rows have left of memory.
+	spare  []byte
+	memory [2048]byte
+}
+
+var encodings = sync.Pool{New: func() any { return new(encoded) }}
+
+func (e *encoded) add(to parameter, order, loses id.ID, r row) {
+	e.parts, e.spare = append(e.parts, part{to, order, loses, r}), r[len(r):]
+}
+
+// addToJournal adds a row that began with journalRow.
+func (e *encoded) addToJournal(to parameter, r row) { e.add(to, id.ID{}, id.ID{}, r) }
+
+// journalRow leaves room for the slot and count that the batch fills in.
+func (e *encoded) journalRow() row { return e.newRow().int4(0).int4(0) }
+
+func (e *encoded) release() {
+	clear(e.parts)
+	e.parts, e.writes = e.parts[:0], nil
+	encodings.Put(e)
 }
 
 func (s *Store) encode(change *Change) *encoded {
-	e := &encoded{merchant: change.Merchant, parts: make([]part, 0, 8), writes: change.Writes}
+	e, _ := encodings.Get().(*encoded)
+	e.merchant, e.writes, e.spare = change.Merchant, change.Writes, e.memory[:0]
 	if claim := change.Claim; claim != nil {
 		var sealed []byte
 		if claim.Response != nil {
 			sealed = s.Keys.Seal(claim.Key.ID, *claim.Response)
 		}
 		key := id.ID(claim.Key.ID)
-		e.parts = append(e.parts, part{claimRows, key, key, newRow(112+len(sealed)).uuid(key).uuid(claim.Key.Fingerprint).
-			uuid(claim.OperationID).int4(pgstore.RetentionSeconds(claim.Key.Retention)).bytes(pgtype.ByteaOID, sealed)})
+		e.add(claimRows, key, key, e.newRow().uuid(key).uuid(claim.Key.Fingerprint).uuid(claim.OperationID).
+			int4(pgstore.RetentionSeconds(claim.Key.Retention)).bytes(pgtype.ByteaOID, sealed))
 	}
 	for _, answer := range change.Answers {
-		sealed := s.Keys.Seal(answer.Key, answer.Response)
-		e.parts = append(e.parts, part{to: answerRows, order: id.ID(answer.Key),
-			row: newRow(64+len(sealed)).uuid(answer.Key).uuid(answer.OperationID).bytes(pgtype.ByteaOID, sealed)})
+		e.add(answerRows, id.ID(answer.Key), id.ID{}, e.newRow().uuid(answer.Key).uuid(answer.OperationID).
+			bytes(pgtype.ByteaOID, s.Keys.Seal(answer.Key, answer.Response)))
 	}
 	if change.Payment != nil {
-		e.parts = append(e.parts, s.encodePayment(change.Payment))
+		s.encodePayment(e, change.Payment)
 		if change.Payment.Version == 2 && !slices.ContainsFunc(change.Jobs, func(w JobWrite) bool { return w.expected != 0 }) {
 			e.writes = append(slices.Clip(e.writes), stillStored(change.Payment))
 		}
 	}
-	for _, write := range change.Jobs {
-		e.parts = append(e.parts, s.encodeJob(write))
+	for i := range change.Jobs {
+		s.encodeJob(e, &change.Jobs[i])
 	}
 	for _, event := range change.Events {
-		e.parts = append(e.parts, part{to: eventRows, row: journalRow(160+len(event.payload)).uuid(event.id).
-			text(event.aggregate).text(event.subject).text(event.eventType).bytes(pgtype.TextOID, event.payload[1:])})
+		e.addToJournal(eventRows, e.journalRow().uuid(event.id).text(event.aggregate).text(event.subject).
+			text(event.eventType).bytes(pgtype.TextOID, event.payload[1:]))
 	}
 	for _, entry := range change.Entries {
-		e.parts = append(e.parts, part{to: entryRows, row: journalRow(176).optionalTime(entry.EffectiveAt).
-			int8(entry.Money.Amount).uuid(entry.Subject).int4(entry.Processor).int2(int16(entry.Debit)).
-			int2(int16(entry.Credit)).int2(entry.Part).text(string(entry.Money.Currency)).text(string(entry.Kind))})
+		e.addToJournal(entryRows, e.journalRow().optionalTime(entry.EffectiveAt).int8(entry.Money.Amount).
+			uuid(entry.Subject).int4(entry.Processor).int2(int16(entry.Debit)).int2(int16(entry.Credit)).int2(entry.Part).
+			text(string(entry.Money.Currency)).text(string(entry.Kind)))
 	}
 	for _, audit := range change.Audits {
-		e.parts = append(e.parts, part{to: auditRows, row: journalRow(208).optionalUUID(audit.Subject).
-			optionalInt4(audit.Version).optionalInt8(audit.RequestID).text(audit.Action).text(storable(audit.Name)).
-			optionalText(storable(audit.IdempotencyKey)).text(storable(audit.Detail))})
+		e.addToJournal(auditRows, e.journalRow().optionalUUID(audit.Subject).optionalInt4(audit.Version).
+			optionalInt8(audit.RequestID).text(audit.Action).text(storable(audit.Name)).
+			optionalText(storable(audit.IdempotencyKey)).text(storable(audit.Detail)))
 	}
 	return e
 }
-
-// journalRow leaves room for the slot and count that the batch fills in.
-func journalRow(size int) row { return newRow(size).int4(0).int4(0) }
 
 // exclusive lists what the change guards. It is never shared within a batch.
 func (e *encoded) exclusive(yield func(id.ID, error) bool) {
@@ -120,16 +140,46 @@ func (e *encoded) lost(losers map[id.ID]bool) bool {
 		slices.ContainsFunc(e.writes, func(w Write) bool { return w.Statement.Guard && losers[w.ID] })
 }
 
-// arguments joins the changes' rows into the arguments of semel.commit_batch, which share buffer.
-func arguments(changes []*encoded, buffer []byte) ([][]byte, []byte) {
-	var parts [parameters][]part
+// request is a writer's memory for the call of semel.commit_batch. It runs to hundreds of kilobytes, so it is reused.
+type request struct {
+	parts             [parameters][]part
+	arguments, frames []byte
+}
+
+var requests = sync.Pool{New: func() any { return new(request) }}
+
+const callCommitBatch = "CALL semel.commit_batch($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15)"
+
+// encode returns the protocol's messages that commit the calls' changes.
+func (r *request) encode(calls []*pendingChange) (_ []byte, err error) {
+	formats := []int16{pgtype.BinaryFormatCode}
+	r.frames = r.frames[:0]
+	for _, message := range []pgproto3.FrontendMessage{
+		&pgproto3.Parse{Query: callCommitBatch},
+		&pgproto3.Bind{Parameters: r.join(calls), ParameterFormatCodes: formats, ResultFormatCodes: formats},
+		&pgproto3.Execute{}, &pgproto3.Sync{},
+	} {
+		if r.frames, err = message.Encode(r.frames); err != nil {
+			return nil, err
+		}
+	}
+	return r.frames, nil
+}
+
+// join makes one array of the changes' rows for each parameter.
+func (r *request) join(calls []*pendingChange) [][]byte {
+	parts := &r.parts
+	for to := range parts {
+		parts[to] = parts[to][:0]
+	}
 	var writes []Write
 	type journals struct {
 		slot   int32
 		counts [parameters - eventRows]int32
 	}
 	merchants := map[int32]*journals{}
-	for _, change := range changes {
+	for _, call := range calls {
+		change := call.In
 		writes = append(writes, change.writes...)
 		for _, p := range change.parts {
 			if p.to >= eventRows {
@@ -149,6 +199,7 @@ func arguments(changes []*encoded, buffer []byte) ([][]byte, []byte) {
 	parts[statementRows] = statementParts(writes)
 
 	values := make([][]byte, parameters)
+	r.arguments = r.arguments[:0]
 	for to, rows := range parts {
 		if len(rows) == 0 {
 			continue
@@ -162,11 +213,11 @@ func arguments(changes []*encoded, buffer []byte) ([][]byte, []byte) {
 		case to < nudgedJobIDs:
 			slices.SortFunc(rows, func(a, b part) int { return bytes.Compare(a.order[:], b.order[:]) })
 		}
-		start := len(buffer)
-		buffer = appendArray(buffer, oid, rows, func(p *part) []byte { return p.row })
-		values[to] = buffer[start:]
+		start := len(r.arguments)
+		r.arguments = appendArray(r.arguments, oid, rows)
+		values[to] = r.arguments[start:]
 	}
-	return values, buffer
+	return values
 }
 
 // statementParts groups writes by statement.
@@ -183,7 +234,7 @@ func statementParts(writes []Write) (parts []part) {
 			rows, writes = append(append(rows, ','), writes[0].Row...), writes[1:]
 		}
 		rows[0] = '['
-		parts = append(parts, part{row: newRow(len(rows)+len(statement.SQL)+32).text(statement.SQL).
+		parts = append(parts, part{row: make(row, 4).text(statement.SQL).
 			boolean(statement.Guard).bytes(pgtype.TextOID, append(rows, ']'))})
 	}
 	return parts

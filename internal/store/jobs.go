@@ -88,24 +88,25 @@ func (j Job) Finish() JobWrite {
 // Nudge makes a job due at once, unless it is held or parked. It is a hint: whoever relies on it also polls.
 func Nudge(jobID id.ID) JobWrite { return JobWrite{to: nudgedJobIDs, job: Job{ID: jobID}} }
 
-func (s *Store) encodeJob(w JobWrite) part {
+func (s *Store) encodeJob(e *encoded, w *JobWrite) {
 	job := &w.job
 	if w.to == nudgedJobIDs {
-		return part{to: w.to, row: job.ID[:]}
+		e.add(w.to, id.ID{}, id.ID{}, append(e.spare, job.ID[:]...))
+		return
 	}
 	var sealed []byte
 	if job.Payload != nil {
 		sealed = s.Ring.Seal(job.Payload, job.ID[:])
 	}
-	r := newRow(176 + len(job.Trace) + len(sealed)).uuid(job.ID).int8(w.expected).int8(job.Fence)
+	r := e.newRow().uuid(job.ID).int8(w.expected).int8(job.Fence)
 	if w.parked == "" {
 		// Rounded up, so that a job is never early.
 		r = r.int8((w.after + time.Millisecond - 1).Milliseconds())
 	} else {
 		r = r.null(pgtype.Int8OID)
 	}
-	return part{w.to, job.ID, job.ID, r.int4(job.Merchant).int4(job.Tries).boolean(w.leased).text(job.Kind).
-		optionalText(storable(w.parked)).optionalText(job.Trace).bytes(pgtype.ByteaOID, sealed)}
+	e.add(w.to, job.ID, job.ID, r.int4(job.Merchant).int4(job.Tries).boolean(w.leased).text(job.Kind).
+		optionalText(storable(w.parked)).optionalText(job.Trace).bytes(pgtype.ByteaOID, sealed))
 }
 
 // Demand asks for due jobs of one kind.

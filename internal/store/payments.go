@@ -33,16 +33,17 @@ func PaymentPayload(p *payment.Payment) []byte {
 	return mustMarshal(&firstState{&p.State, &p.Secrets})
 }
 
-func (s *Store) encodePayment(p *payment.Payment) part {
+func (s *Store) encodePayment(e *encoded, p *payment.Payment) {
 	if p.Version == 1 {
 		var metadata []byte
 		if len(p.Metadata) > 0 {
 			metadata = mustMarshal(p.Metadata)
 		}
-		return part{paymentRows, id.ID(p.Order), p.ID, newRow(240+len(p.Description)+len(metadata)).
+		e.add(paymentRows, id.ID(p.Order), p.ID, e.newRow().
 			uuid(p.ID).uuid(p.Order).uuid(p.Root).int8(p.Money.Amount).int4(p.Merchant).int4(p.Processor).int2(p.Attempt).
 			boolean(p.Manual).boolean(p.CancelOnTimeout).text(string(p.Money.Currency)).text(p.OrderID).
-			text(p.Description).bytes(pgtype.JSONOID, metadata).optionalUUID(p.Saga)}
+			text(p.Description).bytes(pgtype.JSONOID, metadata).optionalUUID(p.Saga))
+		return
 	}
 	var secrets []byte
 	if p.Stage == "" {
@@ -52,10 +53,10 @@ func (s *Store) encodePayment(p *payment.Payment) part {
 	if p.Version == 2 {
 		to = firstStateRows
 	}
-	return part{to, p.ID, p.ID, newRow(208+len(progress)+len(secrets)).
+	e.add(to, p.ID, p.ID, e.newRow().
 		uuid(p.ID).int8(p.Captured).int8(p.Refunded()).int4(p.Merchant).int4(p.Version).int4(p.Sequence).
 		text(string(p.Status())).boolean(p.Stage != "").optionalText(storable(p.ProcessorReference)).
-		bytes(pgtype.JSONOID, progress).bytes(pgtype.ByteaOID, secrets).optionalTime(p.InDoubtSince())}
+		bytes(pgtype.JSONOID, progress).bytes(pgtype.ByteaOID, secrets).optionalTime(p.InDoubtSince()))
 }
 
 var paymentExists = &Statement{Guard: true, SQL: `SELECT array_agg(r.id) FROM json_to_recordset($1) r (merchant integer, id uuid)

@@ -11,7 +11,8 @@ import (
 // goroutine, so that the few writers only join bytes.
 type row []byte
 
-func newRow(size int) row { return make(row, 4, size) }
+// newRow starts a row in the change's spare memory. Rows are built one at a time, each ending with encoded.add.
+func (e *encoded) newRow() row { return append(e.spare, 0, 0, 0, 0) }
 
 // field starts the next field, whose length is -1 for null.
 func (r row) field(oid uint32, length int) row {
@@ -101,12 +102,12 @@ func (r row) setInt4(nth int, n int32) {
 const compositeOID = 16384
 
 // appendArray appends a one-dimensional array in binary form.
-func appendArray[Element any](to []byte, oid uint32, elements []Element, bytes func(*Element) []byte) []byte {
+func appendArray(to []byte, oid uint32, elements []part) []byte {
 	for _, word := range [...]uint32{1, 0, oid, uint32(len(elements)), 1} { // Dimensions, nulls, type, length, first index.
 		to = binary.BigEndian.AppendUint32(to, word)
 	}
 	for i := range elements {
-		element := bytes(&elements[i])
+		element := elements[i].row
 		to = append(binary.BigEndian.AppendUint32(to, uint32(len(element))), element...)
 	}
 	return to

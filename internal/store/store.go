@@ -73,7 +73,7 @@ func Open(ctx context.Context, url string, ring *keyring.Ring) (_ *Store, err er
 		return nil, err
 	}
 	s.Keys = pgstore.New(s.Pool, ring)
-	s.commits = batch.New(commitLimits, s.commitBatch)
+	s.commits = batch.New(commitLimits, s.commitAndRelease)
 	s.byID = s.newPaymentReader("p.merchant = k.merchant AND p.id = k.id",
 		func(p *payment.Payment) paymentKey { return paymentKey{p.Merchant, p.ID} })
 	s.byOrder = s.newPaymentReader("p.order_digest = k.id",
@@ -144,17 +144,9 @@ func PoolConfig(url string) (*pgxpool.Config, error) {
 	return config, nil
 }
 
-// warned is where a writer's connection keeps the warning that its last commit drew.
-const warned = "warned"
-
 // writerPool gives the group commit connections of its own, which no slow read can occupy.
 func writerPool(ctx context.Context, config *pgxpool.Config) (*pgxpool.Pool, error) {
 	config.MaxConns, config.MinConns = int32(commitLimits.Workers), 0
-	config.ConnConfig.OnNotice = func(conn *pgconn.PgConn, notice *pgconn.Notice) {
-		if notice.SeverityUnlocalized == "WARNING" && strings.Contains(notice.Routine, "SyncRep") {
-			conn.CustomData()[warned] = notice.Message
-		}
-	}
 	config.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
 		// When pgx leaves a connection it dials again to cancel the statement. A cancelled commit would become
 		// visible before it is replicated, so that second dial is refused.
