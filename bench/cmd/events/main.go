@@ -89,12 +89,12 @@ func (s *shop) fill(ctx context.Context, events int) error {
 	_, err := s.DB.Exec(ctx, fmt.Sprintf(`DO $$
 		DECLARE head bigint := (SELECT max(position) FROM semel.events);
 		BEGIN
-			FOR first IN 1..%d BY 50 LOOP
+			FOR lowest IN 1..%d BY 50 LOOP
 				SET LOCAL synchronous_commit = off;
 				INSERT INTO semel.events
 				SELECT (lpad(to_hex(n), 12, '0') || left(md5(n::text), 20))::uuid, n, now(), merchant, aggregatetype, 'pay_' || left(md5(n::text), 26), type,
 				       replace(payload, substr(aggregateid, 5, 19), left(md5(n::text), 19))
-				FROM semel.events, generate_series(head + first, head + least(first + 49, %[1]d)) n WHERE merchant = 1 AND position = 1;
+				FROM semel.events, generate_series(head + lowest, head + least(lowest + 49, %[1]d)) n WHERE merchant = 1 AND position = 1;
 				COMMIT;
 			END LOOP;
 		END $$`, events))
