@@ -30,7 +30,7 @@ type Kafka struct {
 func (k Kafka) connect() (*kgo.Client, error) {
 	options := []kgo.Opt{
 		kgo.SeedBrokers(k.KafkaBrokers...), kgo.ClientID("semel-relay"), kgo.AllowAutoTopicCreation(),
-		kgo.ProducerLinger(2 * time.Millisecond), kgo.MaxBufferedRecords(20_000), kgo.MaxBufferedBytes(8 << 20),
+		kgo.ProducerLinger(10 * time.Millisecond), kgo.MaxBufferedRecords(20_000), kgo.MaxBufferedBytes(8 << 20),
 		kgo.MetadataMinAge(time.Second),
 	}
 	if k.KafkaTLS || k.KafkaCA != "" || k.KafkaCert != "" {

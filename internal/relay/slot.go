@@ -1,15 +1,19 @@
 package relay
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/semel/semel/internal/store"
 )
@@ -85,7 +89,26 @@ func (p *publisher) dialLog(ctx context.Context) (*pgconn.PgConn, error) {
 		}
 	}
 	config.ConnConfig.RuntimeParams["replication"], config.ConnConfig.RuntimeParams["application_name"] = "database", "semel-relay"
+	config.ConnConfig.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
+		return pgproto3.NewFrontend(bufio.NewReaderSize(&unhurried{Reader: r}, 256<<10), w)
+	}
 	return pgconn.ConnectConfig(ctx, &config.ConnConfig.Config)
+}
+
+// unhurried lets messages gather after a small read. The server writes each row by itself, and to be woken for each
+// costs both sides more than the row does.
+type unhurried struct {
+	io.Reader
+	small bool
+}
+
+func (u *unhurried) Read(into []byte) (int, error) {
+	if u.small {
+		time.Sleep(200 * time.Microsecond)
+	}
+	n, err := u.Reader.Read(into)
+	u.small = n < 16<<10
+	return n, err
 }
 
 func (p *publisher) makeSlot(ctx context.Context, conn *pgconn.PgConn, slot string) error {

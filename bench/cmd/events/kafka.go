@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"math"
@@ -161,10 +162,12 @@ func timeDrain(ctx context.Context, c contender, backlog int64, stored func(stri
 	if err != nil {
 		return nil, err
 	}
-	status, err := process.NewStatus()
+	status, statusErr := process.NewStatus()
+	stat, statErr := process.Stat()
 	return []report.Figure{
 		{Name: "events/s", Value: float64(total-first) / took.Seconds()}, {Name: "seconds", Value: took.Seconds()}, {Name: "peak MB", Value: float64(status.VmHWM) / 1e6},
-	}, err
+		{Name: "own CPU seconds", Value: stat.CPUTime()},
+	}, errors.Join(statusErr, statErr)
 }
 
 func (s *shop) latency(ctx context.Context) (*report.Table, error) {
@@ -183,20 +186,22 @@ func (s *shop) latency(ctx context.Context) (*report.Table, error) {
 	defer consumer.Close()
 	table := &report.Table{
 		Title:  fmt.Sprintf("From commit to Kafka at %d payments a second", s.Rate),
-		Method: "From the event's created_at, which is taken before its commit is queued, until a consumer has it from the broker. A first round warms the broker and is left out.",
+		Method: "From the event's created_at, which is taken before its commit is queued, until a consumer has it from the broker. The rounds that warm up the broker and the relay are left out.",
 	}
+	warmUps := 2
 	for _, source := range []string{"log", "table"} {
 		relay, err := s.startRelay(broker, "live", source)
 		if err != nil {
 			return nil, err
 		}
-		for round := -1; round < s.Rounds && err == nil; round++ {
+		for round := -warmUps; round < s.Rounds && err == nil; round++ {
 			var figures []report.Figure
 			if figures, err = s.timeLatency(ctx, consumer); round >= 0 {
 				table.Add("semel relay, from the "+source, figures...)
 			}
 			log.Print(source, figures)
 		}
+		warmUps = 1
 		if relay.stop(); err != nil {
 			return nil, err
 		}
