@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/rueidis"
@@ -28,6 +29,10 @@ const (
 	lockLife = 10 * time.Second
 	// maxAnswer leaves large answers to the store, where they hold up nobody else's pipeline.
 	maxAnswer = 64 << 10
+
+	// With this many requests at work, each is waiting its turn anyway, and fuller pipelines save them all CPU.
+	crowd      = 32
+	crowdPause = time.Millisecond
 
 	lockMark   = "L"
 	answerMark = "A"
@@ -45,8 +50,9 @@ type Cache struct {
 	timeout time.Duration
 	logger  *slog.Logger
 
-	link  *link
-	queue *batch.Queue[command, string]
+	link    *link
+	queue   *batch.Queue[command, string]
+	holders atomic.Int32 // Requests that found nothing and have not left.
 }
 
 // Option changes a default of New.
@@ -112,7 +118,13 @@ func (c *Cache) Enter(ctx context.Context, id idempotency.Digest) idempotency.Vi
 	if answer := c.open(name, found); answer != nil {
 		return idempotency.Visit{Answer: answer}
 	}
+	if found == "" {
+		c.holders.Add(1)
+	}
 	return idempotency.Visit{Busy: strings.HasPrefix(found, lockMark), Leave: func(answer *idempotency.Record) {
+		if found == "" {
+			c.holders.Add(-1)
+		}
 		// A command that finds the queue full is dropped: the store has the answer, and the lock runs out.
 		if answer != nil && len(answer.Response.Body) <= maxAnswer {
 			_ = c.queue.Send(command{verb: put, name: name, value: c.seal(name, answer), expires: answer.Expires})
@@ -185,6 +197,9 @@ func (c command) build(b rueidis.Builder) rueidis.Completed {
 
 // send pipelines a batch. A lock's result is the value that was there before, and empty if Redis failed.
 func (c *Cache) send(calls []*batch.Call[command, string]) {
+	if c.holders.Load() >= crowd && len(calls) < crowd {
+		time.Sleep(crowdPause)
+	}
 	client := c.link.client()
 	if client == nil {
 		return
