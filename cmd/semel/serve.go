@@ -49,8 +49,8 @@ func collectLessOften() (undo func()) {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return func() {}
 	}
-	debug.SetGCPercent(125)
-	ballast := make([]byte, 64<<20)
+	debug.SetGCPercent(40)
+	ballast := make([]byte, 256<<20)
 	return func() { runtime.KeepAlive(ballast) }
 }
 

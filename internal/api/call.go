@@ -32,6 +32,9 @@ const (
 	answerWithin = 1900 * time.Millisecond
 	// A node serves this many requests at once, and one merchant this many of them. More get 503.
 	mostInFlight, mostInFlightPerMerchant = 6144, 4096
+	// With more than mostBusy requests at work, a wait of longestTurn for the CPU, or a queue for the database,
+	// means overload.
+	mostBusy, longestTurn = 768, 2 * time.Millisecond
 )
 
 // call is one authenticated request.
@@ -98,9 +101,12 @@ func (c *call) engineRequest(fields ...string) engine.Request {
 func (s *Server) admit(r *route, next http.Handler) http.Handler {
 	name := r.method + " " + r.path
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		// Under load this lets the other requests be read first, and then all be handled with warm caches.
-		runtime.Gosched()
 		c := &call{route: r, requestID: rand.Int64() | 1, arrived: time.Now(), ResponseWriter: w, status: http.StatusOK}
+		if s.congested(c.arrived) {
+			telemetry.RequestSeconds.WithLabelValues(name, "503").Observe(time.Since(c.arrived).Seconds())
+			send(w, overloaded)
+			return
+		}
 		requestID := store.FormatRequestID(c.requestID)
 		w.Header()["Request-Id"] = []string{requestID}
 		ctx, span := telemetry.Tracer.Start(telemetry.ResumeTrace(request.Context(), request.Header.Get("Traceparent")), name, serverSpan...)
@@ -118,9 +124,10 @@ func (s *Server) admit(r *route, next http.Handler) http.Handler {
 			return
 		}
 		load := s.loadOf(c.merchant)
+		s.inFlight.Add(1)
 		defer s.inFlight.Add(-1)
 		defer load.inFlight.Add(-1)
-		if refused := c.turnAway(s.inFlight.Add(1), load.inFlight.Add(1), load); refused != nil {
+		if refused := c.turnAway(load.inFlight.Add(1), load); refused != nil {
 			problem.Write(c, refused)
 			if r.method == http.MethodPost && refused.Status != http.StatusServiceUnavailable {
 				s.note(c, request.Header.Get(idempotency.HeaderKey), "refused: "+refused.Code)
@@ -133,6 +140,23 @@ func (s *Server) admit(r *route, next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(c, request.WithContext(context.WithValue(ctx, callKey{}, c)))
 	})
+}
+
+var (
+	tooMany    = problem.New(http.StatusServiceUnavailable, idempotency.CodeUnavailable, "Too many requests are in flight. Retry with the same key.")
+	overloaded = renderProblem(&apiProblem{Problem: *tooMany}, true)
+)
+
+// congested reports whether the node should refuse a request, as cheaply as it can, so as to serve the others.
+// Requests that only wait, for a processor or in a long poll, are no reason to.
+func (s *Server) congested(arrived time.Time) bool {
+	if s.inFlight.Load() >= mostInFlight {
+		return true
+	}
+	// Letting everybody else go first measures the queue for the CPU. It also means that a burst of requests is
+	// read first, and then handled together with warm caches.
+	runtime.Gosched()
+	return s.inFlight.Load()-s.Engine.Calling() > mostBusy && (time.Since(arrived) > longestTurn || s.Store.QueuedCommits() > mostBusy/2)
 }
 
 var serverSpan = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindServer)}
@@ -170,14 +194,14 @@ func (s *Server) loadOf(merchant *store.Merchant) *merchantLoad {
 	return load
 }
 
-func (c *call) turnAway(onNode, ofMerchant int64, load *merchantLoad) *problem.Problem {
+func (c *call) turnAway(ofMerchant int64, load *merchantLoad) *problem.Problem {
 	switch {
 	case c.apiKey.ReadOnly && c.route.method != http.MethodGet:
 		return problem.New(http.StatusForbidden, "forbidden", "This API key is read-only.")
 	case load.rateLimit > 0 && !load.limiter.Allow():
 		return problem.New(http.StatusTooManyRequests, "rate_limited", "The merchant's limit is "+strconv.Itoa(load.rateLimit)+" requests a second. Retry with the same key.")
-	case onNode > mostInFlight || ofMerchant > mostInFlightPerMerchant:
-		return problem.New(http.StatusServiceUnavailable, idempotency.CodeUnavailable, "Too many requests are in flight. Retry with the same key.")
+	case ofMerchant > mostInFlightPerMerchant:
+		return tooMany
 	}
 	return nil
 }

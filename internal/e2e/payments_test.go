@@ -156,7 +156,7 @@ func TestListsPageWithoutGapsAndMerchantsSeeOnlyTheirOwn(t *testing.T) {
 	_, key := shop.NewMerchant(false)
 	stranger := node.As(key)
 	require.JSONEq(t, nothing, stranger.Get(payments+"?order_id=0").Body)
-	require.JSONEq(t, nothing, stranger.Get("/v1/events").Body)
+	require.Empty(t, stranger.EventTypes(after))
 	stranger.Get(payments + "/" + after).Expect(404)
 	stranger.Post(payments+"/"+after+"/refunds", "k", "").Expect(404)
 	require.False(t, stranger.Settle(payments, "0", body("0", "pm_decline")).Expect(402).Payment().ID == after)

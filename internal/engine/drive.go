@@ -132,7 +132,9 @@ func (e *Engine) call(ctx context.Context, account *Account, call *payment.Call,
 	ctx, span := telemetry.Tracer.Start(ctx, "processor "+name, trace.WithSpanKind(trace.SpanKindClient))
 	defer span.End()
 	started := time.Now()
+	e.calling.Add(1)
 	outcome := method(ctx, call)
+	e.calling.Add(-1)
 	// Under load this lets the other replies be read first, and then all be handled with warm caches.
 	runtime.Gosched()
 	verdict := verdictNames[outcome.Verdict]

@@ -50,6 +50,7 @@ type Engine struct {
 	accounts sync.Map // Number to *Account.
 
 	drivers  *goroutines
+	calling  atomic.Int64
 	driven   atomic.Int64
 	stopping atomic.Bool
 }
@@ -64,6 +65,9 @@ func New(s *store.Store, worker *outbox.Worker, config Config) *Engine {
 
 // lease outlasts one call and the commits on both sides of it, so that a live owner keeps its payment.
 func (e *Engine) lease() time.Duration { return e.config.ProcessorTimeout + 3*time.Second }
+
+// Calling counts the calls that are at processors now.
+func (e *Engine) Calling() int64 { return e.calling.Load() }
 
 // Drain starts no more calls, and waits until those under way are recorded or ctx ends. Whatever is left is
 // safe in the outbox.

@@ -46,6 +46,9 @@ func (s *Store) Commit(change *Change) error {
 	return unavailable(err)
 }
 
+// QueuedCommits counts the changes that wait for a writer.
+func (s *Store) QueuedCommits() int { return s.commits.Len() }
+
 // deadline is a context that many waits share.
 type deadline struct {
 	context.Context
