@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -17,18 +18,20 @@ import (
 )
 
 // driveDetached carries on with the lease that a request has just taken. The calls outlive the client's connection.
-// The channel gets the last standing that was committed.
-func (o *Orchestrator) driveDetached(ctx context.Context, from standing) <-chan standing {
-	rested, release := make(chan standing, 1), o.occupy(from.saga.Merchant)
+// latest follows its commits, and the channel is closed after the last.
+func (o *Orchestrator) driveDetached(ctx context.Context, latest *atomic.Pointer[standing]) <-chan struct{} {
+	from := *latest.Load()
+	rested, release := make(chan struct{}), o.occupy(from.saga.Merchant)
 	go func() {
+		defer close(rested)
 		defer release()
 		defer func() {
 			if cause := recover(); cause != nil {
 				slog.Error("driving a saga panicked", "saga", id.Saga.Format(from.saga.ID), "panic", cause, "stack", string(debug.Stack()))
 			}
 		}()
-		last, err := o.drive(context.WithoutCancel(ctx), from)
-		if rested <- last; err != nil && !errors.Is(err, store.ErrFenced) {
+		err := o.drive(context.WithoutCancel(ctx), from, latest.Store)
+		if err != nil && !errors.Is(err, store.ErrFenced) {
 			slog.Warn("a step's outcome could not be recorded; the outbox will find it", "saga", id.Saga.Format(from.saga.ID), "error", err)
 		}
 	}()
@@ -54,14 +57,14 @@ func (o *Orchestrator) takeOver(ctx context.Context, job store.Job) (err error) 
 		m.Wake()
 		return nil
 	})
-	if err == nil {
-		_, err = o.drive(ctx, woken)
+	if err != nil {
+		return err
 	}
-	return err
+	return o.drive(ctx, woken, func(*standing) {})
 }
 
 // drive makes calls and records their outcomes for as long as the saga has one due.
-func (o *Orchestrator) drive(ctx context.Context, now standing) (standing, error) {
+func (o *Orchestrator) drive(ctx context.Context, now standing, report func(*standing)) error {
 	for now.holdsLease() {
 		outcome, called := o.carryOut(ctx, now), now.saga
 		next, err := o.record(ctx, now, func(m *move) error {
@@ -74,11 +77,12 @@ func (o *Orchestrator) drive(ctx context.Context, now standing) (standing, error
 			return nil
 		})
 		if err != nil {
-			return now, err
+			return err
 		}
 		now = next
+		report(&next)
 	}
-	return now, nil
+	return nil
 }
 
 // stillOn reports whether a saga is still on the attempt that was made from an earlier version of it.

@@ -32,7 +32,7 @@ func (o *Orchestrator) Resolve(ctx context.Context, sagaID id.ID, by store.Actor
 		return nil, errors.New("a note is needed: say how you know")
 	}
 	var flaw string
-	if word.Result, flaw = readResult(egress.Reply{Body: word.Result, Truncated: len(word.Result) > MaxResult}); flaw != "" {
+	if word.Result, flaw = readResult(egress.Reply{Body: word.Result, Truncated: len(word.Result) > MaxResults}); flaw != "" {
 		return nil, errors.New(flaw)
 	}
 	outcome := "failed"

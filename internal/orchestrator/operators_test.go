@@ -72,7 +72,7 @@ func TestInputsAndResultsStayOutOfEventsAndClearColumns(t *testing.T) {
 		}
 	}
 	unkept := map[string]string{
-		"card": `{"n":"4242 4242 4242 4242"}`, "text": "OK", "huge": `"` + strings.Repeat("x", orchestrator.MaxResult) + `"`,
+		"card": `{"n":"4242 4242 4242 4242"}`, "text": "OK", "huge": `"` + strings.Repeat("x", orchestrator.MaxResults-10) + `"`,
 		"deep": strings.Repeat("[", 9999) + strings.Repeat("]", 9999), "twice": `{"a":1,"a":2}`,
 	}
 	steps := []string{w.step("token", saga.ReadOnly)}

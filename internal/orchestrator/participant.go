@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -15,14 +14,15 @@ import (
 	"github.com/semel/semel/idempotency"
 	"github.com/semel/semel/internal/egress"
 	"github.com/semel/semel/internal/id"
+	"github.com/semel/semel/internal/nesting"
 	"github.com/semel/semel/internal/pan"
 	"github.com/semel/semel/internal/saga"
 	"github.com/semel/semel/internal/telemetry"
 )
 
 const (
-	// MaxResult bounds a step's result, which every later call carries.
-	MaxResult = 64 << 10
+	// MaxResults bounds a saga's results together, since every commit and every later call carries them.
+	MaxResults = 256 << 10
 	// longestCode and longestMessage bound what is kept of a refusal, in characters.
 	longestCode, longestMessage = 64, 300
 )
@@ -47,7 +47,7 @@ func (o *Orchestrator) callParticipant(ctx context.Context, now standing) saga.O
 	s, step, key := now.saga, &now.saga.Steps[now.call.Step], callKey(now.saga, *now.call)
 	request := egress.Request{
 		URL: step.URL, Live: now.merchant.Live, ID: key, Header: http.Header{idempotency.HeaderKey: {key}},
-		Timeout: o.config.StepTimeout, ReplyBytes: MaxResult,
+		Timeout: o.config.StepTimeout, ReplyBytes: MaxResults,
 	}
 	body := callBody{SagaID: id.Saga.Format(s.ID), Step: step.Name, Action: actionName(now.call), StepKey: key, Input: s.Input, Results: s.Results()}
 	if now.call.Undo {
@@ -65,6 +65,11 @@ func (o *Orchestrator) callParticipant(ctx context.Context, now standing) saga.O
 	}
 	reply, err := o.egress.Post(ctx, request)
 	if err == nil {
+		size := len(reply.Body)
+		for _, result := range body.Results {
+			size += len(result)
+		}
+		reply.Truncated = reply.Truncated || size > MaxResults
 		return readReply(reply)
 	}
 	if op := (*net.OpError)(nil); errors.As(err, &op) && op.Op == "dial" {
@@ -101,10 +106,10 @@ func readResult(reply egress.Reply) (result jsontext.Value, note string) {
 	case len(result) == 0:
 		return nil, ""
 	case reply.Truncated:
-		return nil, fmt.Sprintf("the reply is over %d KiB, so it is not kept", MaxResult>>10)
+		return nil, fmt.Sprintf("the reply would take the results over %d KiB, so it is not kept", MaxResults>>10)
 	case result.Compact(jsontext.AllowDuplicateNames(false), jsontext.AllowInvalidUTF8(false)) != nil:
 		return nil, "the reply is not JSON, so it is not kept"
-	case strings.Count(string(result), "[")+strings.Count(string(result), "{") > deepestResult && tooDeep(result):
+	case nesting.Exceeds(result, deepestResult):
 		return nil, "the reply is nested too deeply, so it is not kept"
 	case pan.In(string(result)):
 		return nil, "the reply holds a card number, so it is not kept"
@@ -114,15 +119,5 @@ func readResult(reply egress.Reply) (result jsontext.Value, note string) {
 
 // deepestResult leaves room for the documents that a result is stored and sent in, under every parser's limit.
 const deepestResult = 64
-
-func tooDeep(value jsontext.Value) bool {
-	decoder := jsontext.NewDecoder(strings.NewReader(string(value)))
-	for decoder.StackDepth() <= deepestResult {
-		if _, err := decoder.ReadToken(); err != nil {
-			return false
-		}
-	}
-	return true
-}
 
 func excerpt(text string, longest int) string { return fmt.Sprintf("%.*s", longest, pan.Redact(text)) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/semel/semel/idempotency"
@@ -117,31 +118,26 @@ func Resting(s *saga.Saga) bool {
 
 // await makes the calls that an accepted request has made due, and waits for the saga until the deadline.
 func (o *Orchestrator) await(ctx context.Context, c *caller, now standing) Reply {
-	timer := time.NewTimer(time.Until(c.Deadline))
-	defer timer.Stop()
-	var (
-		rested <-chan standing
-		poll   <-chan time.Time
-	)
+	waiting, cancel := context.WithDeadline(ctx, c.Deadline)
+	defer cancel()
 	if now.holdsLease() {
-		rested = o.driveDetached(ctx, now)
-	}
-	for pause, waiting := 10*time.Millisecond, true; waiting && !Resting(now.saga); pause = min(2*pause, 200*time.Millisecond) {
-		if rested == nil {
-			// The outbox has the saga, on this node or another.
-			poll = time.After(pause)
-		}
+		var latest atomic.Pointer[standing]
+		latest.Store(new(now))
 		select {
-		case now = <-rested:
-			rested = nil
-			continue
-		case <-poll:
-		case <-timer.C:
-			waiting = false
-		case <-ctx.Done():
-			return Reply{Saga: now.saga}
+		case <-o.driveDetached(ctx, &latest):
+		case <-waiting.Done():
 		}
-		now = o.reload(ctx, now)
+		now = *latest.Load()
+	}
+	// From here on the outbox has the saga, on this node or another.
+	for pause := 10 * time.Millisecond; !Resting(now.saga) && waiting.Err() == nil; pause = min(2*pause, 200*time.Millisecond) {
+		select {
+		case <-waiting.Done():
+		case <-time.After(pause):
+			if s, err := o.Any(waiting, now.saga.ID); err == nil {
+				now.saga = s
+			}
+		}
 	}
 	reply := Reply{Saga: now.saga}
 	if i := slices.IndexFunc(now.answers, func(a store.Answer) bool { return a.Key == c.Claim.ID }); i >= 0 {
@@ -150,14 +146,4 @@ func (o *Orchestrator) await(ctx context.Context, c *caller, now standing) Reply
 		reply.Response = new(o.config.Renderer.Ended(now.saga, c.canceler))
 	}
 	return reply
-}
-
-// reload reads a saga again if that can be done quickly.
-func (o *Orchestrator) reload(ctx context.Context, known standing) standing {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	if s, err := o.Any(ctx, known.saga.ID); err == nil {
-		return standing{saga: s}
-	}
-	return known
 }
