@@ -6,6 +6,7 @@ import (
 
 	"github.com/semel/semel/idempotency"
 	"github.com/semel/semel/internal/id"
+	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/saga"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/telemetry"
@@ -20,6 +21,8 @@ type standing struct {
 	leaseEnd time.Time
 	call     *saga.Call
 	answers  []store.Answer
+	// hold is the payment that this owner has just authorized, which spares its capture a read.
+	hold *payment.Payment
 }
 
 func (s *standing) holdsLease() bool { return s.job.Fence != 0 }

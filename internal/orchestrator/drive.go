@@ -66,7 +66,7 @@ func (o *Orchestrator) takeOver(ctx context.Context, job store.Job) (err error) 
 // drive makes calls and records their outcomes for as long as the saga has one due.
 func (o *Orchestrator) drive(ctx context.Context, now standing, report func(*standing)) error {
 	for now.holdsLease() {
-		outcome, called := o.carryOut(ctx, now), now.saga
+		outcome, called := o.carryOut(ctx, &now), now.saga
 		next, err := o.record(ctx, now, func(m *move) error {
 			if !stillOn(m.Saga, called) {
 				return store.ErrFenced
@@ -79,6 +79,7 @@ func (o *Orchestrator) drive(ctx context.Context, now standing, report func(*sta
 		if err != nil {
 			return err
 		}
+		next.hold = now.hold
 		now = next
 		report(&next)
 	}
@@ -103,7 +104,7 @@ func (o *Orchestrator) record(ctx context.Context, from standing, decide func(*m
 }
 
 // carryOut makes the call of a step or a compensation.
-func (o *Orchestrator) carryOut(ctx context.Context, now standing) (outcome saga.Outcome) {
+func (o *Orchestrator) carryOut(ctx context.Context, now *standing) (outcome saga.Outcome) {
 	// No call may outlast the lease: a stalled owner must not start one after another node has taken over.
 	ctx, cancel := context.WithDeadline(ctx, now.leaseEnd)
 	defer cancel()

@@ -43,7 +43,7 @@ func callKey(s *saga.Saga, call saga.Call) string {
 	return id.Prefix("step").Format(id.ID(s.Origin(call)))
 }
 
-func (o *Orchestrator) callParticipant(ctx context.Context, now standing) saga.Outcome {
+func (o *Orchestrator) callParticipant(ctx context.Context, now *standing) saga.Outcome {
 	s, step, key := now.saga, &now.saga.Steps[now.call.Step], callKey(now.saga, *now.call)
 	request := egress.Request{
 		URL: step.URL, Live: now.merchant.Live, ID: key, Header: http.Header{idempotency.HeaderKey: {key}},

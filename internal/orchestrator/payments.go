@@ -23,11 +23,11 @@ const paymentWait = 2 * time.Second
 // operation by its origin.
 type paymentCall struct {
 	*Orchestrator
-	standing
+	*standing
 	request engine.Request
 }
 
-func (o *Orchestrator) callPayment(ctx context.Context, now standing) saga.Outcome {
+func (o *Orchestrator) callPayment(ctx context.Context, now *standing) saga.Outcome {
 	c := paymentCall{o, now, engine.Request{
 		Merchant: now.merchant, Actor: store.Actor{Name: id.Saga.Format(now.saga.ID)},
 		Origin: now.saga.Origin(*now.call), Deadline: time.Now().Add(min(paymentWait, o.config.StepTimeout)),
@@ -105,11 +105,18 @@ func (c *paymentCall) open(ctx context.Context) (_ saga.Outcome, err error) {
 	if err != nil {
 		return saga.Outcome{}, err
 	}
+	if reply.Payment.Status() == payment.StatusAuthorized {
+		c.hold = reply.Payment
+	}
 	return judge(reply.Payment, 0)
 }
 
 func (c *paymentCall) capture(ctx context.Context) (saga.Outcome, error) {
-	reply, err := c.engine.Capture(ctx, c.request, c.saga.Progress[c.saga.PaymentStep(c.call.Step)].Payment, 0)
+	paymentID := c.saga.Progress[c.saga.PaymentStep(c.call.Step)].Payment
+	if c.hold != nil && c.hold.ID == paymentID {
+		c.request.Known, c.hold = c.hold, nil
+	}
+	reply, err := c.engine.Capture(ctx, c.request, paymentID, 0)
 	if refusal := (*payment.Refusal)(nil); errors.As(err, &refusal) && refusal.Payment.Status() == payment.StatusCaptured {
 		// The shop has captured it by hand, and the money is just as taken.
 		return judge(refusal.Payment, 0)

@@ -137,6 +137,18 @@ func TestACancelDuringACallWaitsForItAndUndoesIt(t *testing.T) {
 	require.Equal(t, voided, w.Effects("o"))
 }
 
+func TestAHoldThatIsVoidedBehindTheSagasBackIsNotCaptured(t *testing.T) {
+	w := start(t)
+	w.inject("o", "/stock", once(func(_ int, out http.ResponseWriter, _ *http.Request, deliver func(http.ResponseWriter)) {
+		hold := testnode.Decode[struct{ Data []struct{ ID string } }](w.node.Get("/v1/payments?order_id=o")).Data[0]
+		w.node.Settle("/v1/payments/"+hold.ID+"/cancel", "c", "")
+		deliver(out)
+	}))
+	shown := w.run("k", w.checkout("o", "pm_ok", ""))
+	require.Equal(t, "invalid_state", shown.Failure.Code)
+	w.requireWhole("o", shown.Status)
+}
+
 func TestRetriesAreTheSameCall(t *testing.T) {
 	w := start(t)
 	statuses := []int{408, 409, 429, 503}
