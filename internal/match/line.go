@@ -82,7 +82,8 @@ func Signed(kind ledger.Kind, amount int64) int64 {
 
 // Record is what Semel knows of the payment that a line names.
 type Record struct {
-	ID                 id.ID
+	ID id.ID
+	// Processor and Currency are those of its movements, and zero if it has none.
 	Processor          int32
 	Currency           money.Currency
 	Status             payment.Status

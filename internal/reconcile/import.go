@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -107,6 +108,7 @@ type importer struct {
 	span      match.Span
 	postings  postings
 	unsettled bool
+	buffer    copyData
 	// implied holds the payouts that lines add up to, each as a line of its own.
 	implied map[id.ID]*row
 	// changed numbers some fees, payouts and strangers' payments that were imported before with another amount.
@@ -116,54 +118,44 @@ type importer struct {
 
 const mostChangedShown = 20
 
-// chunk is some lines, which are ready once their payments have been looked up.
-type chunk struct {
-	rows  []row
-	ready chan struct{}
-}
-
-// run reads, looks up and stores at the same time. The look-ups have connections of their own: all that they read
-// was committed before the lock was taken, or is a payment's.
+// run reads the next lines while the last are stored. It keeps one database process busy and no more, since
+// payments share the server.
 func (im *importer) run(ctx context.Context, tx pgx.Tx) error {
 	if im.file.Content == nil {
 		return nil
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	chunks := make(chan *chunk, 1)
+	chunks := make(chan []*row)
 	var summary statement.Summary
 	group.Go(func() (err error) {
 		defer close(chunks)
-		rows := make([]row, 0, linesPerChunk)
+		// The channel has no buffer, so once it has taken one half, the other has been stored.
+		filling, storing := newChunk(), newChunk()
+		filled := 0
 		send := func() error {
-			c := &chunk{rows, make(chan struct{})}
 			select {
-			case chunks <- c:
-				rows = make([]row, 0, linesPerChunk)
-				group.Go(func() error { return im.lookUp(ctx, c) })
+			case chunks <- filling[:filled]:
+				filling, storing, filled = storing, filling, 0
 				return nil
 			case <-ctx.Done():
 				return ctx.Err()
 			}
 		}
 		summary, err = statement.Read(ctx, im.file.Content, im.file.Options, func(line statement.Line) error {
-			if rows = append(rows, newRow(im.merchant.Number, line)); len(rows) == linesPerChunk {
+			*filling[filled] = newRow(im.merchant.Number, line)
+			if filled++; filled == linesPerChunk {
 				return send()
 			}
 			return nil
 		})
-		if err != nil || len(rows) == 0 {
+		if err != nil || filled == 0 {
 			return err
 		}
 		return send()
 	})
 	group.Go(func() error {
-		for c := range chunks {
-			select {
-			case <-c.ready:
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-			if err := im.storeChunk(ctx, tx, c.rows); err != nil {
+		for rows := range chunks {
+			if err := im.storeChunk(ctx, tx, rows); err != nil {
 				return err
 			}
 		}
@@ -174,53 +166,42 @@ func (im *importer) run(ctx context.Context, tx pgx.Tx) error {
 	return err
 }
 
-func (im *importer) lookUp(ctx context.Context, c *chunk) error {
-	err := im.begin(ctx, func(tx pgx.Tx) error {
-		rows := make([]*row, len(c.rows))
-		for i := range rows {
-			rows[i] = &c.rows[i]
-		}
-		if err := markKnown(ctx, tx, rows); err != nil {
-			return err
-		}
-		fresh := rows[:0]
-		for _, r := range rows {
-			if !r.known {
-				fresh = append(fresh, r)
-			}
-		}
-		return im.finder.find(ctx, tx, fresh)
-	})
-	if err == nil {
-		close(c.ready)
+func newChunk() []*row {
+	rows, chunk := make([]row, linesPerChunk), make([]*row, linesPerChunk)
+	for i := range rows {
+		chunk[i] = &rows[i]
 	}
-	return err
+	return chunk
 }
 
-func (im *importer) storeChunk(ctx context.Context, tx pgx.Tx, rows []row) error {
-	first := &rows[0]
+func (im *importer) storeChunk(ctx context.Context, tx pgx.Tx, rows []*row) error {
+	first := rows[0]
 	if im.result.Level, im.unsettled = first.Level, first.Unsettled; first.Level == statement.Processor {
 		if err := im.chooseAccount(first.Format); err != nil {
 			return err
 		}
 	}
-	fresh, later := make([]*row, 0, len(rows)), amendments{}
-	for i := range rows {
-		r := &rows[i]
+	if err := markKnown(ctx, tx, rows); err != nil {
+		return err
+	}
+	fresh, later := slices.DeleteFunc(slices.Clone(rows), func(r *row) bool { return r.known }), amendments{}
+	if err := im.finder.find(ctx, tx, fresh); err != nil {
+		return err
+	}
+	for _, r := range rows {
 		r.statement = im.id
 		if im.result.Lines.Read++; r.known {
 			im.span.Observe(&r.Line, time.Time{})
 			im.result.Lines.Known++
 		} else if err := im.judge(ctx, tx, r); err != nil {
 			return err
-		} else {
-			fresh = append(fresh, r)
 		}
 		if later.note(r) {
 			im.imply(r)
 		}
 	}
-	if err := copyLines(ctx, tx, im.merchant.Number, fresh); err != nil {
+	var err error
+	if im.buffer, err = copyLines(ctx, tx, im.merchant.Number, fresh, im.buffer); err != nil {
 		return err
 	}
 	return later.apply(ctx, tx)

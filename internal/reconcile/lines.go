@@ -1,6 +1,8 @@
 package reconcile
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -57,32 +59,33 @@ func cut(text string, most int) string {
 // hash names a row by what makes it the one it is. Its results are stored.
 func hash(parts ...any) id.ID { return id.Named(fmt.Sprintln(parts...)) }
 
-var lineColumns = []string{
-	"key", "statement", "payment", "entry", "at", "gross", "fee", "merchant", "processor", "number", "repeat", "unsettled",
-	"level", "format", "kind", "state", "currency", "payout", "line_id", "paid", "paid_currency",
-	"reference", "operation", "order_id", "payment_id", "charge_id", "operation_id", "text", "refs",
+const copyLinesSQL = `COPY semel.statement_lines (
+	key, statement, payment, entry, at, gross, fee, merchant, processor, number, repeat, unsettled, level, format, kind, state,
+	currency, payout, line_id, paid, paid_currency, reference, operation, order_id, payment_id, charge_id, operation_id, text, refs
+) FROM STDIN (FORMAT binary)`
+
+// copyLines stores new lines, and returns its buffer for the next ones.
+func copyLines(ctx context.Context, tx pgx.Tx, merchant int32, rows []*row, c copyData) (copyData, error) {
+	const columns = 29
+	c = c.begin()
+	for _, r := range rows {
+		c = c.row(columns).uuid(r.key).uuid(r.statement).uuid(r.payment).optionalInt8(r.verdict.Entry).time(r.Time).int8(r.Gross).int8(r.Fee).
+			int4(merchant).int4(r.processor).int4(int32(r.Number)).int4(int32(r.Repeat)).boolean(r.Unsettled).text(string(r.Level)).
+			text(string(r.Format)).text(string(r.Kind)).text(string(r.verdict.State)).text(string(r.Currency)).text(r.Payout).text(r.ID).
+			optionalInt8(r.Original.Amount).text(string(r.Original.Currency))
+		names := &r.Line
+		if r.verdict.State == match.Matched || r.verdict.State == match.Relisted {
+			names = &nameless
+		}
+		c = c.text(names.Reference).text(names.Operation).text(names.OrderID).text(names.PaymentID).text(names.ChargeID).
+			text(names.OperationID).text(cut(pan.Redact(names.Text), longestText)).texts(redacted(names.References))
+	}
+	c = c.end()
+	_, err := tx.Conn().PgConn().CopyFrom(ctx, bytes.NewReader(c), copyLinesSQL)
+	return c, err
 }
 
-// copyLines stores new lines. Most rows leave most columns null, so those are set only when they have a value.
-func copyLines(ctx context.Context, tx pgx.Tx, merchant int32, rows []*row) error {
-	values := make([]any, len(lineColumns))
-	_, err := tx.CopyFrom(ctx, pgx.Identifier{"semel", "statement_lines"}, lineColumns, pgx.CopyFromSlice(len(rows), func(i int) ([]any, error) {
-		r := rows[i]
-		clear(values)
-		_ = append(values[:0], optionalID(r.key), optionalID(r.statement), optionalID(r.payment), optionalInt(r.verdict.Entry), r.Time,
-			r.Gross, r.Fee, merchant, r.processor, r.Number, r.Repeat, r.Unsettled, string(r.Level), string(r.Format), string(r.Kind),
-			string(r.verdict.State), string(r.Currency), optionalText(r.Payout), optionalText(r.ID))
-		if r.Original.Currency != "" {
-			_ = append(values[:19], r.Original.Amount, string(r.Original.Currency))
-		}
-		if r.verdict.State != match.Matched && r.verdict.State != match.Relisted {
-			_ = append(values[:21], optionalText(r.Reference), optionalText(r.Operation), optionalText(r.OrderID), optionalText(r.PaymentID),
-				optionalText(r.ChargeID), optionalText(r.OperationID), optionalText(cut(pan.Redact(r.Text), longestText)), redacted(r.References))
-		}
-		return values, nil
-	}))
-	return err
-}
+var nameless statement.Line
 
 func redacted(texts []string) (safe []string) {
 	for _, text := range texts {
@@ -111,7 +114,7 @@ func scanLine(source pgx.CollectableRow) (*row, error) {
 // judge gives a processor's line its verdict, and its payment if it has one.
 func (r *row) judge(matcher *match.Matcher) {
 	if r.verdict = matcher.Judge(&r.Line, r.record); r.record != nil {
-		r.payment, r.processor = r.record.ID, r.record.Processor
+		r.payment, r.processor = r.record.ID, cmp.Or(r.record.Processor, r.processor)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"hash/maphash"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -19,13 +18,12 @@ import (
 	"github.com/semel/semel/internal/store"
 )
 
-// finder finds the payments that lines name. It is safe for concurrent use.
+// finder finds the payments that lines name.
 type finder struct {
 	merchant *store.Merchant
 	// lastListed is the newest entry that any stored line is about. Later ones need no look at the lines.
 	lastListed int64
 
-	mu sync.Mutex
 	// byName has the payments of the loaded days, by the hash of each capture's, refund's and dispute's name.
 	byName map[uint64]id.ID
 	days   map[time.Time]bool
@@ -46,16 +44,14 @@ type candidate struct {
 	root     payment.Root
 }
 
-// Each joins p, a payment, and s, its state, to the keys in $1. OFFSET makes every join a probe of an index.
+// Each finds the payments p for the keys in $1. OFFSET makes every join a probe of an index.
 const (
-	stateOfPayment = " LEFT JOIN LATERAL (SELECT * FROM semel.payment_states WHERE id = p.id OFFSET 0) s ON true"
-	byOrder        = `unnest($1::uuid[]) WITH ORDINALITY k (key, n)
-		CROSS JOIN LATERAL (SELECT * FROM semel.payments WHERE order_digest = k.key OFFSET 0) p` + stateOfPayment
-	byID = `unnest($1::uuid[]) WITH ORDINALITY k (key, n)
-		CROSS JOIN LATERAL (SELECT * FROM semel.payments WHERE merchant = $2 AND id = k.key OFFSET 0) p` + stateOfPayment
-	byProcessorReference = `unnest($1::text[]) WITH ORDINALITY k (key, n)
-		CROSS JOIN LATERAL (SELECT * FROM semel.payment_states WHERE processor_reference = k.key COLLATE "C" OFFSET 0) s
-		CROSS JOIN LATERAL (SELECT * FROM semel.payments WHERE merchant = s.merchant AND id = s.id OFFSET 0) p`
+	byOrder = `unnest($1::uuid[]) WITH ORDINALITY k (key, n) CROSS JOIN LATERAL (
+		SELECT p.id, p.merchant, order_digest, root, status, processor_reference, progress FROM semel.payments p
+		LEFT JOIN LATERAL (SELECT * FROM semel.payment_states WHERE id = p.id OFFSET 0) s ON true WHERE order_digest = k.key OFFSET 0) p`
+	byID                 = "unnest($1::uuid[]) WITH ORDINALITY k (key, n) " + statesWhere + "id = k.key OFFSET 0) p"
+	byProcessorReference = "unnest($1::text[]) WITH ORDINALITY k (key, n) " + statesWhere + `processor_reference = k.key COLLATE "C" OFFSET 0) p`
+	statesWhere          = "CROSS JOIN LATERAL (SELECT *, " + noID + " AS order_digest, " + noID + " AS root FROM semel.payment_states WHERE "
 )
 
 // find sets the record of each line that names one of the merchant's payments, trying the surest names first.
@@ -64,7 +60,8 @@ func (f *finder) find(ctx context.Context, tx pgx.Tx, rows []*row) error {
 		return r.Level != statement.Processor || r.Kind == statement.Payout || r.Kind == statement.Fee || r.Kind == statement.NoMoney
 	})
 	ours := func(_ *row, c *candidate) bool { return c.merchant == f.merchant.Number }
-	err := search(ctx, tx, f, rows, byOrder, func(r *row) (pgtype.UUID, bool) {
+	err := search(ctx, tx, f, rows, byProcessorReference, func(r *row) (string, bool) { return r.PaymentID, r.PaymentID != "" }, ours)
+	err = cmp.Or(err, search(ctx, tx, f, rows, byOrder, func(r *row) (pgtype.UUID, bool) {
 		order, valid := payment.ParseReference(r.Reference)
 		return optionalID(id.ID(order)), valid
 	}, func(r *row, c *candidate) bool {
@@ -72,15 +69,14 @@ func (f *finder) find(ctx context.Context, tx pgx.Tx, rows []*row) error {
 			r.Reference = "" // Another merchant shares the processor account.
 		}
 		return payment.NewReference(c.order, c.root) == r.Reference
-	})
+	}))
 	for _, name := range []func(*row) string{
-		func(r *row) string { return r.PaymentID },
 		func(r *row) string { return r.ChargeID },
 		func(r *row) string { return r.OperationID },
 		func(r *row) string { return r.OrderID }, // A column named only as a reference ends up here.
 	} {
 		err = cmp.Or(err, search(ctx, tx, f, rows, byProcessorReference, func(r *row) (string, bool) {
-			return name(r), r.Reference == "" && name(r) != "" && (r.PaymentID == "" || name(r) == r.PaymentID)
+			return name(r), r.Reference == "" && r.PaymentID == "" && name(r) != ""
 		}, ours))
 	}
 	err = cmp.Or(err, search(ctx, tx, f, rows, byID, func(r *row) (pgtype.UUID, bool) { return optionalID(r.payment), !r.payment.IsZero() && r.OrderID == "" }, ours))
@@ -109,8 +105,8 @@ func search[Key any](ctx context.Context, tx pgx.Tx, f *finder, rows []*row, sou
 		return nil
 	}
 	found, _ := tx.Query(ctx, `
-		SELECT k.n, p.id, p.merchant, p.processor, p.order_digest, p.root, p.currency, coalesce(s.status, 'processing'),
-		       coalesce(s.processor_reference, ''), s.progress::text, coalesce(e.position, 0), coalesce(e.kind, ''), coalesce(e.part, 0::smallint),
+		SELECT k.n, p.id, p.merchant, coalesce(e.processor, 0), p.order_digest, p.root, coalesce(e.currency, ''), coalesce(p.status, 'processing'),
+		       coalesce(p.processor_reference, ''), p.progress::text, coalesce(e.position, 0), coalesce(e.kind, ''), coalesce(e.part, 0::smallint),
 		       coalesce(e.amount, 0), coalesce(e.booked_at, 'epoch'),
 		       CASE WHEN e.position <= $3 THEN (
 		           SELECT array_agg(ARRAY[format, state]) FROM semel.statement_lines
@@ -167,8 +163,6 @@ func (f *finder) findByOperation(ctx context.Context, tx pgx.Tx, rows []*row) er
 		}
 		return cmp.Or(r.ChargeID, r.OperationID)
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
 	for _, r := range rows {
 		for offset := -daysBefore; offset <= daysAfter && name(r) != ""; offset++ {
 			if start := r.Time.UTC().Truncate(day).AddDate(0, 0, offset); !f.days[start] {
@@ -206,21 +200,19 @@ func (f *finder) loadNames(ctx context.Context, tx pgx.Tx, from, to time.Time) e
 // markKnown flags the lines that an earlier import stored. One that comes back with another amount gets a key of its
 // own, so that it is judged too.
 func markKnown(ctx context.Context, tx pgx.Tx, rows []*row) error {
-	keys := make([]pgtype.UUID, len(rows))
+	keys, byKey := make([][16]byte, len(rows)), make(map[id.ID]*row, len(rows))
 	for i, r := range rows {
-		keys[i] = optionalID(r.key)
+		keys[i], byKey[r.key] = r.key, r
 	}
 	var (
 		changed     []*row
-		n           int
+		key         id.ID
 		stored      money.Money
 		lacksPayout bool
 	)
-	found, _ := tx.Query(ctx, `
-		SELECT k.n, gross, currency, payout IS NULL FROM unnest($1::uuid[]) WITH ORDINALITY k (key, n),
-		LATERAL (SELECT * FROM semel.statement_lines l WHERE l.key = k.key OFFSET 0) l`, keys)
-	_, err := pgx.ForEachRow(found, []any{&n, &stored.Amount, (*string)(&stored.Currency), &lacksPayout}, func() error {
-		r := rows[n-1]
+	found, _ := tx.Query(ctx, "SELECT key, gross, currency, payout IS NULL FROM semel.statement_lines WHERE key = ANY ((SELECT $1::uuid[])::uuid[])", keys)
+	_, err := pgx.ForEachRow(found, []any{raw(&key), &stored.Amount, (*string)(&stored.Currency), &lacksPayout}, func() error {
+		r := byKey[key]
 		r.known, r.lacksPayout = stored == money.Money{Amount: r.Gross, Currency: r.Currency}, lacksPayout
 		if !r.known {
 			r.corrects, r.key, changed = r.key, hash(r.key, r.Gross, r.Currency), append(changed, r)

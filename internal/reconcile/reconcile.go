@@ -23,7 +23,7 @@ const (
 	linesPerChunk = 2000
 	// rowsPerCommit keeps a Change small, since payments wait for the batch that it is in.
 	rowsPerCommit = 50
-	// mostAtOnce bounds the merchants that one process works on, each of which takes up to three connections.
+	// mostAtOnce bounds the merchants that one process works on, each of which takes a connection.
 	mostAtOnce = 2
 	// merchantLock is the class of the advisory lock on a merchant's books.
 	merchantLock = 1936026989
@@ -73,8 +73,6 @@ func (r *Reconciler) locked(ctx context.Context, merchant *store.Merchant, work 
 }
 
 // The functions below write null for a zero value.
-
-func optionalText(text string) pgtype.Text { return pgtype.Text{String: text, Valid: text != ""} }
 
 func optionalInt(n int64) pgtype.Int8 { return pgtype.Int8{Int64: n, Valid: n != 0} }
 

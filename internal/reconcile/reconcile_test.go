@@ -64,7 +64,7 @@ func TestExactlyThePlantedFaultsAreReported(t *testing.T) {
 	twice, other, unpaid, lost, stranger := lines[4], lines[5], lines[0], lines[0], lines[0]
 	other.ID, other.PaymentID = "second", "sbx_second"
 	unpaid.ID, unpaid.Reference, unpaid.PaymentID = "unpaid", "", theirs(declined)
-	lost.ID, lost.OrderID, lost.Reference = "lost", "lost", payment.NewReference(payment.DigestOrder(s.Merchant.ID, "lost"), payment.Root{})
+	lost.ID, lost.OrderID, lost.PaymentID, lost.Reference = "lost", "lost", "sbx_lost", payment.NewReference(payment.DigestOrder(s.Merchant.ID, "lost"), payment.Root{})
 	stranger.ID, stranger.Reference, stranger.PaymentID, stranger.OrderID = "stranger", "", "sbx_stranger", "till-7"
 	file := sandboxFile(append(slices.Delete(lines, 1, 2), twice, other, unpaid, lost, stranger)...)
 

@@ -19,6 +19,8 @@ import (
 	"github.com/semel/semel/bench/internal/rig"
 )
 
+const warmUp = time.Second
+
 type reconciliation struct {
 	rigFlags
 	Payments []int    `default:"100000,1000000" help:"The sizes of shop to try."`
@@ -71,6 +73,13 @@ func (c *reconciliation) round(ctx context.Context, r *rig.Rig, s shop, server *
 	if err != nil {
 		return nil, err
 	}
+	plan := load.Plan{Addr: server.Addr, Connections: 256, Duration: warmUp, Rate: c.Rate}
+	if c.Rate > 0 {
+		if _, err := load.Run(ctx, plan, load.NewPayments(s.APIKey)); err != nil {
+			return nil, err
+		}
+	}
+	plan.Duration = time.Hour
 	loading, stopLoad := context.WithCancel(ctx)
 	defer stopLoad()
 	live := make(chan load.Result, 1)
@@ -78,7 +87,7 @@ func (c *reconciliation) round(ctx context.Context, r *rig.Rig, s shop, server *
 		var result load.Result
 		if c.Rate > 0 {
 			// It ends with the error of its context, and a run that could not start counts nothing.
-			result, _ = load.Run(loading, load.Plan{Addr: server.Addr, Connections: 256, Duration: time.Hour, Rate: c.Rate}, load.NewPayments(s.APIKey))
+			result, _ = load.Run(loading, plan, load.NewPayments(s.APIKey))
 		}
 		live <- result
 	}()
