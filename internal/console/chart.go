@@ -20,6 +20,8 @@ type chart struct {
 	Bars          []bar
 	// Line is an SVG path, which replaces the bars.
 	Line string
+	// least is the lowest that the top may be.
+	least float64
 }
 
 type bar struct {
@@ -38,7 +40,7 @@ func (c chart) draw(activity insight.Activity, read func(insight.Bucket) float64
 	for _, bucket := range activity.Buckets {
 		highest = max(highest, read(bucket))
 	}
-	top := roundUp(highest)
+	top := max(roundUp(highest), c.least)
 	c.Width, c.From, c.To = 10*len(activity.Buckets), activity.Total.From.Format(layout), "now"
 	if highest > 0 {
 		c.Top = format(top)
@@ -83,7 +85,7 @@ func charts(activity insight.Activity, now insight.Counts) []chart {
 	if captured != nil {
 		volume.Caption = strings.Join(captured, " · ") + " captured"
 	}
-	approval := chart{Title: "Approval rate", Value: "–", Caption: number(total.Approved) + " approved, " + number(total.Failed) + " failed"}
+	approval := chart{Title: "Approval rate", Value: "–", least: 100, Caption: number(total.Approved) + " approved, " + number(total.Failed) + " failed"}
 	if rate := total.ApprovalRate(); rate >= 0 {
 		approval.Value = percent(rate)
 	}

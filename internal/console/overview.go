@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/insight"
 	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/operators"
@@ -50,6 +51,12 @@ func (c *Console) search(v *visit) (found insight.Found, err error) {
 	text := strings.TrimSpace(v.Query.Get("q"))
 	if _, err := ledger.DiscrepancyPrefix.Parse(text); err == nil {
 		return found, elsewhere(pathOf(text))
+	}
+	if event, err := id.Event.Parse(text); err == nil {
+		subject, _ := event.Parent()
+		if _, err := c.Reconciler.MerchantOf(v.ctx, subject); err == nil {
+			return found, elsewhere(pathOf(ledger.DiscrepancyPrefix.Format(subject)))
+		}
 	}
 	if slices.ContainsFunc(c.Store.Directory().Merchants, func(m *store.Merchant) bool { return m.ID == text }) {
 		return found, elsewhere(root + "merchants/" + text + "/payments")
