@@ -1,0 +1,183 @@
+package drill
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/semel/semel/internal/app"
+	"github.com/semel/semel/internal/dbproxy"
+	"github.com/semel/semel/internal/localdb"
+	"github.com/semel/semel/keyring"
+)
+
+const (
+	nodeCount = 3
+	// processorTimeout makes a lease last 4 s and a watch window 10 s.
+	processorTimeout = time.Second
+)
+
+// stage is a throw-away installation. All of it listens on loopback or on sockets in its own directories.
+type stage struct {
+	// App reaches the database directly, as a command does.
+	*app.App
+	// dir holds the logs.
+	dir      string
+	database *localdb.Server
+	// redis is nil if it is not installed.
+	redis *process
+	nodes []*node
+	shops []*shop
+	// services are the shops' own servers.
+	services *services
+	http     *http.Client
+	// processorCalls counts the calls that a sandbox has not finished with.
+	processorCalls atomic.Int64
+	closers        []func()
+}
+
+// node is `semel serve`, behind a proxy of its own to the database.
+type node struct {
+	process
+	link *dbproxy.Proxy
+}
+
+func (s *stage) close() {
+	for _, closer := range slices.Backward(s.closers) {
+		closer()
+	}
+}
+
+func (s *stage) open(ctx context.Context, config Config) (err error) {
+	transport := &http.Transport{MaxIdleConnsPerHost: 4 * config.Clients, IdleConnTimeout: 5 * time.Second}
+	s.http, s.services = &http.Client{Transport: transport}, newServices()
+	s.closers = append(s.closers, transport.CloseIdleConnections)
+
+	dataDir, err := os.MkdirTemp("", "semel-drill-db-")
+	if err != nil {
+		return err
+	}
+	if s.database, err = localdb.Start(ctx, dataDir, localdb.Options{Temporary: true}); err != nil {
+		return errors.Join(err, os.RemoveAll(dataDir))
+	}
+	s.closers = append(s.closers, func() { _ = s.database.Stop() })
+	shared, sandboxURL, err := s.startSandbox()
+	if err != nil {
+		return err
+	}
+	keys := keyring.Generate()
+	s.App, err = app.Open(ctx, app.Config{DataDir: s.dir, DatabaseURL: s.database.URL(), EncryptionKeys: keys}, app.ProcessorConfig{SandboxURL: sandboxURL})
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.Close)
+	if s.services.url, err = s.serve(s.services.handler()); err != nil {
+		return err
+	}
+	publicURL, err := s.serve(http.HandlerFunc(s.balance))
+	if err != nil {
+		return err
+	}
+	if err := s.openShops(ctx, config.Processors, shared, publicURL); err != nil {
+		return err
+	}
+	env := []string{"SEMEL_DATA_DIR=" + s.dir, "SEMEL_ENCRYPTION_KEYS=" + keys, "SEMEL_SANDBOX_URL=" + sandboxURL, "SEMEL_PUBLIC_URL=" + publicURL}
+	if err := s.startRedis(ctx); err != nil {
+		return err
+	}
+	if s.redis != nil {
+		env = append(env, "SEMEL_REDIS_URL=unix://"+s.redisSocket())
+	}
+	for n := range nodeCount {
+		if err := s.startNode(ctx, "node-"+strconv.Itoa(n+1), env); err != nil {
+			return err
+		}
+	}
+	return s.subscribe(ctx)
+}
+
+func (s *stage) serve(handler http.Handler) (url string, _ error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	server := &http.Server{Handler: handler}
+	s.closers = append(s.closers, func() { _ = server.Close() })
+	go func() { _ = server.Serve(listener) }() // It ends only by Close.
+	return "http://" + listener.Addr().String(), nil
+}
+
+func (s *stage) launch(ctx context.Context, name string, p *process) (err error) {
+	if p.log, err = os.Create(filepath.Join(s.dir, name+".log")); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, func() {
+		p.stop(syscall.SIGKILL)
+		_ = p.log.Close()
+	})
+	return p.start(ctx)
+}
+
+func (s *stage) redisSocket() string { return filepath.Join(s.dir, "redis.sock") }
+
+func (s *stage) startRedis(ctx context.Context) error {
+	path, err := exec.LookPath("redis-server")
+	if err != nil {
+		return nil
+	}
+	// The line goes on "ready to accept connections", with a capital in some versions.
+	s.redis = &process{path: path, readyText: "to accept connections", args: []string{"--port", "0", "--unixsocket", s.redisSocket(), "--save", "", "--dir", s.dir}}
+	return s.launch(ctx, "redis", s.redis)
+}
+
+func (s *stage) startNode(ctx context.Context, name string, env []string) (err error) {
+	n := &node{}
+	if n.path, err = os.Executable(); err != nil {
+		return err
+	}
+	if n.link, err = dbproxy.Start(s.database.URL()); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, n.link.Close)
+	n.args = []string{"serve", "--listen=127.0.0.1:0", "--processor-timeout=" + processorTimeout.String(), "--check-every=10s", "--no-pull-settlements"}
+	n.env, n.readyText = append(slices.Clip(env), "SEMEL_DATABASE_URL="+n.link.URL), "listening on "
+	s.nodes = append(s.nodes, n)
+	return s.launch(ctx, name, &n.process)
+}
+
+var errNoNode = errors.New("no node is running")
+
+// anyNode returns the address of a node that runs, frozen or not.
+func (s *stage) anyNode() (string, error) {
+	for _, n := range rand.Perm(len(s.nodes)) {
+		if url := s.nodes[n].announced.Load(); url != nil {
+			return *url, nil
+		}
+	}
+	return "", errNoNode
+}
+
+// balance passes a processor's webhook to a node, as a load balancer would.
+func (s *stage) balance(w http.ResponseWriter, r *http.Request) {
+	// Only a processor without look-ups may be relied on to deliver.
+	if i := slices.IndexFunc(s.shops, func(shop *shop) bool { return shop.webhookPath == r.URL.Path }); i < 0 || !s.shops[i].noLookUp && rand.IntN(2) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
+	defer cancel()
+	got, err := s.call(ctx, http.MethodPost, r.URL.Path, r.Header, r.Body)
+	if err != nil {
+		got.status = http.StatusBadGateway
+	}
+	w.WriteHeader(got.status)
+}
