@@ -5,14 +5,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/books"
-	"github.com/semel/semel/internal/reconcile"
 )
-
-// BookServices are what the ledger and reconciliation routes call.
-type BookServices struct {
-	Books      *books.Books
-	Reconciler *reconcile.Reconciler
-}
 
 func (s *Server) bookRoutes() {
 	get(s, route{id: "list-balances", path: "/v1/balances", tag: "Ledger", summary: "Get every account's balance, now or at a past time"}, s.listBalances)

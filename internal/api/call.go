@@ -34,7 +34,7 @@ const (
 	mostInFlight, mostInFlightPerMerchant = 6144, 4096
 	// With more than mostBusy requests at work, a wait of longestTurn for the CPU, or a queue for the database,
 	// means overload.
-	mostBusy, longestTurn = 768, 2 * time.Millisecond
+	mostBusy, longestTurn = 1536, 2 * time.Millisecond
 )
 
 // call is one authenticated request.

@@ -11,21 +11,11 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/semel/semel/internal/egress"
 	"github.com/semel/semel/internal/feed"
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/problem"
 	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/webhook"
 )
-
-// EventServices are what the event routes call.
-type EventServices struct {
-	// Egress calls the URLs that merchants name.
-	Egress   *egress.Client
-	Feed     *feed.Feed
-	Webhooks *webhook.Service
-}
 
 // Event is an event's stored JSON. Its fields only describe that to the OpenAPI document.
 type Event struct {

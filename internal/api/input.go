@@ -14,6 +14,7 @@ import (
 
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/money"
+	"github.com/semel/semel/internal/nesting"
 	"github.com/semel/semel/internal/pan"
 	"github.com/semel/semel/internal/store"
 )
@@ -26,8 +27,8 @@ const (
 
 // decodeBody refuses duplicate members, invalid UTF-8 and deep nesting. Its errors give the place, not the value.
 func decodeBody(body []byte, into any) error {
-	if err := checkDepth(body); err != nil {
-		return err
+	if nesting.Exceeds(body, maxDepth) {
+		return fmt.Errorf("nested more than %d levels deep", maxDepth)
 	}
 	err := json.Unmarshal(body, into)
 	var syntax *jsontext.SyntacticError
@@ -40,18 +41,6 @@ func decodeBody(body []byte, into any) error {
 			strings.TrimPrefix(string(semantic.JSONPointer), "/"))
 	}
 	return err
-}
-
-func checkDepth(body []byte) error {
-	if bytes.Count(body, []byte("{"))+bytes.Count(body, []byte("[")) <= maxDepth {
-		return nil
-	}
-	for decoder := jsontext.NewDecoder(bytes.NewBuffer(body)); decoder.StackDepth() <= maxDepth; {
-		if _, err := decoder.ReadToken(); err != nil {
-			return nil // Decoding reports it, if it is not the end.
-		}
-	}
-	return fmt.Errorf("nested more than %d levels deep", maxDepth)
 }
 
 // minorUnits is an amount in a request. It refuses null, which a client's NaN becomes and which must not mean "all".

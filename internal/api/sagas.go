@@ -15,11 +15,6 @@ import (
 	"github.com/semel/semel/internal/store"
 )
 
-// SagaServices are what the saga routes call.
-type SagaServices struct {
-	Sagas *orchestrator.Orchestrator
-}
-
 // SagaSecret is what participants verify calls with.
 type SagaSecret struct {
 	Secret string `json:"secret" doc:"A Standard Webhooks secret."`

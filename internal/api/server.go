@@ -14,10 +14,16 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/semel/semel/idempotency"
+	"github.com/semel/semel/internal/books"
+	"github.com/semel/semel/internal/egress"
 	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/feed"
+	"github.com/semel/semel/internal/orchestrator"
 	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/problem"
+	"github.com/semel/semel/internal/reconcile"
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/webhook"
 )
 
 // Services are what the routes call.
@@ -26,9 +32,13 @@ type Services struct {
 	Engine *engine.Engine
 	// Cache is nil without Redis.
 	Cache idempotency.Cache
-	EventServices
-	SagaServices
-	BookServices
+	// Egress calls the URLs that merchants name.
+	Egress     *egress.Client
+	Feed       *feed.Feed
+	Webhooks   *webhook.Service
+	Sagas      *orchestrator.Orchestrator
+	Books      *books.Books
+	Reconciler *reconcile.Reconciler
 }
 
 // Server serves /v1, the processors' webhooks and the OpenAPI document.

@@ -68,7 +68,7 @@ func (a *App) exportTraces(ctx context.Context) (err error) {
 	}
 	provider := trace.NewTracerProvider(trace.WithBatcher(exporter), trace.WithResource(service))
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { slog.Warn("cannot export traces", "error", err) }))
-	otel.SetTracerProvider(provider)
+	telemetry.Tracer.Use(provider)
 	a.closers = append(a.closers, func() {
 		flush, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 		defer cancel()
