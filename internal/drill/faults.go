@@ -34,7 +34,9 @@ var (
 		{"node: killed in a commit", (*saboteur).killInCommit},
 		{"node: drained", func(s *saboteur, ctx context.Context) error { return s.bounce(ctx, &s.node().process, syscall.SIGTERM) }},
 		{"node: frozen past its leases", func(s *saboteur, ctx context.Context) error {
-			s.node().freeze(ctx, processorTimeout+3*time.Second+s.upTo(time.Second))
+			victim := s.node()
+			defer victim.stall()()
+			victim.freeze(ctx, processorTimeout+3*time.Second+s.upTo(time.Second))
 			return nil
 		}},
 	}
@@ -51,7 +53,9 @@ var (
 			return nil
 		}},
 		{"database: silent to one node", func(s *saboteur, ctx context.Context) error {
-			defer s.node().link.BlackHole()()
+			victim := s.node()
+			defer victim.stall()()
+			defer victim.link.BlackHole()()
 			sleep(ctx, s.upTo(2*time.Second))
 			return nil
 		}},

@@ -124,7 +124,6 @@ func (r *run) reconcile(ctx context.Context) (*Check, error) {
 			}
 			c.Checked += pulled[0].Lines.Read
 		}
-		// The nodes' own checks may have caught a payment on its way. This one closes what no longer holds.
 		if err := errors.Join(r.Reconciler.Check(ctx, shop.merchant, 0), r.Reconciler.Compare(ctx, shop.merchant)); err != nil {
 			return nil, err
 		}

@@ -50,6 +50,14 @@ type stage struct {
 type node struct {
 	process
 	link *dbproxy.Proxy
+	// stalls counts the faults that hold it up just now.
+	stalls atomic.Int32
+}
+
+// stall marks the node as held up until heal is called.
+func (n *node) stall() (heal func()) {
+	n.stalls.Add(1)
+	return func() { n.stalls.Add(-1) }
 }
 
 func (s *stage) close() {
@@ -149,7 +157,8 @@ func (s *stage) startNode(ctx context.Context, name string, env []string) (err e
 		return err
 	}
 	s.closers = append(s.closers, n.link.Close)
-	n.args = []string{"serve", "--listen=127.0.0.1:0", "--processor-timeout=" + processorTimeout.String(), "--check-every=10s", "--no-pull-settlements"}
+	// Reconciliation would repair what the drill is there to find, so it runs only after the verdict.
+	n.args = []string{"serve", "--listen=127.0.0.1:0", "--processor-timeout=" + processorTimeout.String(), "--check-every=0", "--no-pull-settlements"}
 	n.env, n.readyText = append(slices.Clip(env), "SEMEL_DATABASE_URL="+n.link.URL), "listening on "
 	s.nodes = append(s.nodes, n)
 	return s.launch(ctx, name, &n.process)
@@ -157,14 +166,18 @@ func (s *stage) startNode(ctx context.Context, name string, env []string) (err e
 
 var errNoNode = errors.New("no node is running")
 
-// anyNode returns the address of a node that runs, frozen or not.
-func (s *stage) anyNode() (string, error) {
+// anyNode returns the address of a node that runs. A stalled one gets only a trickle, or all clients would soon be
+// waiting for it, and the other faults would strike nothing.
+func (s *stage) anyNode() (url string, err error) {
+	err = errNoNode
 	for _, n := range rand.Perm(len(s.nodes)) {
-		if url := s.nodes[n].announced.Load(); url != nil {
-			return *url, nil
+		if announced := s.nodes[n].announced.Load(); announced != nil {
+			if url, err = *announced, nil; s.nodes[n].stalls.Load() == 0 || rand.IntN(100) == 0 {
+				break
+			}
 		}
 	}
-	return "", errNoNode
+	return url, err
 }
 
 // balance passes a processor's webhook to a node, as a load balancer would.
