@@ -25,15 +25,16 @@ type drillCommand struct {
 	Runs      int           `default:"1" help:"Run this many seeds in a row, and stop at the first that fails."`
 	Processor []string      `placeholder:"KIND" help:"Adapters to drill: sandbox, stripe, toss, adyen or square (default: all)."`
 	Clients   int           `default:"128" help:"Orders under way at once."`
+	Patience  time.Duration `default:"150s" help:"How long nothing may move after the faults, before what is still open counts as a breach."`
 	outputFlags
 }
 
 func (c *drillCommand) Run(ctx context.Context) error {
-	if c.Duration <= 0 || c.Runs < 1 || c.Clients < 1 || c.Clients > 2000 {
-		return exitError{2, errors.New("--duration and --runs must be positive, and --clients from 1 to 2000")}
+	if min(c.Duration, c.Patience) <= 0 || c.Runs < 1 || c.Clients < 1 || c.Clients > 2000 {
+		return exitError{2, errors.New("--duration, --patience and --runs must be positive, and --clients from 1 to 2000")}
 	}
 	config := drill.Config{
-		Seed: rand.Uint64N(1_000_000), Duration: c.Duration, Clients: c.Clients, Processors: drill.Processors(),
+		Seed: rand.Uint64N(1_000_000), Duration: c.Duration, Patience: c.Patience, Clients: c.Clients, Processors: drill.Processors(),
 		Progress: func(line string) { fmt.Fprintln(os.Stderr, line) },
 	}
 	if c.Seed != nil {

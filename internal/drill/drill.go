@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	// patience is how long nothing may move before the drill stops waiting. It outlasts the slowest retry.
-	patience = 150 * time.Second
-	// shortPatience takes its place once waiting can no longer change the verdict.
+	// startPatience is how long a busy machine may take to start a node.
+	startPatience = 2 * time.Minute
+	// shortPatience takes the place of Config.Patience once waiting can no longer change the verdict.
 	shortPatience = 5 * time.Second
 )
 
@@ -33,7 +33,9 @@ type Config struct {
 	// Seed decides the orders and the faults, but not how they interleave.
 	Seed uint64
 	// Duration is how long traffic and faults last.
-	Duration   time.Duration
+	Duration time.Duration
+	// Patience is how long nothing may move afterwards, before what is still open counts as a breach.
+	Patience   time.Duration
 	Clients    int
 	Processors []string
 	// Progress is told once a second how things stand.
@@ -222,14 +224,14 @@ func (r *run) awaitVerdict(ctx context.Context) ([]*Check, error) {
 			e, err = r.gather(ctx)
 		}
 		if err != nil {
-			if still > patience {
+			if still > r.config.Patience {
 				return nil, err
 			}
 			continue
 		}
 		checks := judge(e)
 		hopeless := jobs == 0 && atRest || slices.ContainsFunc(checks, func(c *Check) bool { return c.lasting && isBroken(c) })
-		if atRest && !slices.ContainsFunc(checks, isBroken) || hopeless && still > shortPatience || still > patience {
+		if atRest && !slices.ContainsFunc(checks, isBroken) || hopeless && still > shortPatience || still > r.config.Patience {
 			return checks, nil
 		}
 	}
@@ -238,7 +240,7 @@ func (r *run) awaitVerdict(ctx context.Context) ([]*Check, error) {
 
 // insist repeats work that a busy machine may refuse.
 func insist(ctx context.Context, work func() error) error {
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(startPatience); ; {
 		if err := work(); err == nil || time.Now().After(deadline) || !sleep(ctx, time.Second/5) {
 			return err
 		}
