@@ -145,7 +145,13 @@ func (o *order) challenge(result string) testnode.Response {
 }
 
 func faultCases() map[string]func(*order) {
-	cases := map[string]func(*order){}
+	cases := map[string]func(*order){"a refund that is declined while in doubt": func(o *order) {
+		o.pay(http.StatusCreated, sandbox.MethodOK)
+		o.inject(sandbox.DropRequest, sandbox.CallRefund)
+		o.inject(sandbox.Refuse, sandbox.CallRefund)
+		o.do("refunds", "", ``).ExpectProblem(http.StatusPaymentRequired, "refund_declined")
+		o.expectEffects(authorized, captured)
+	}}
 	for _, method := range []string{sandbox.MethodLostReply, sandbox.MethodError, sandbox.MethodSlow} {
 		cases[method] = func(o *order) {
 			o.pay(http.StatusCreated, method)

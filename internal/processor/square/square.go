@@ -175,9 +175,7 @@ func (a *adapter) refund(ctx context.Context, call *payment.Call) payment.Outcom
 		body.Refund.Reason = call.Operation()
 		return wire.Answered(body.Refund.evidence())
 	case body.problem().Code == "REFUND_DECLINED":
-		return wire.Fact(payment.Fact{
-			Kind: payment.FactRefundFailed, ID: body.Refund.ID, Operation: call.Operation(), Money: call.Money, Failure: body.problem().failure(),
-		})
+		return wire.RefundDeclined(call, body.Refund.ID, body.problem().failure())
 	}
 	return refusal(reply)
 }

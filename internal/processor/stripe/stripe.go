@@ -152,7 +152,11 @@ func (a *adapter) refund(ctx context.Context, call *payment.Call) payment.Outcom
 		made.Metadata = map[string]string{operationKey: call.Operation()}
 		return wire.Answered(made.evidence())
 	}
-	return refusal(reply)
+	refused := refusal(reply)
+	if refused.Verdict == payment.Rejected && (reply.Status == http.StatusPaymentRequired || reply.Replayed) {
+		return wire.RefundDeclined(call, "", refused.Failure)
+	}
+	return refused
 }
 
 func (a *adapter) fetch(ctx context.Context, call *payment.Call) (intent, payment.Outcome) {

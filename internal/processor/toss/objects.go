@@ -101,8 +101,9 @@ var (
 		"INVALID_REJECT_CARD", "INVALID_STOPPED_CARD", "INVALID_PASSWORD", "INVALID_ACCOUNT_INFO_RE_REGISTER", "BELOW_MINIMUM_AMOUNT",
 		"NOT_ALLOWED_POINT_USE", "NOT_AVAILABLE_PAYMENT", "NOT_AVAILABLE_BANK", "RESTRICTED_TRANSFER_ACCOUNT", "FDS_ERROR",
 	}
-	rejectedPrefixes = []string{"NOT_CANCELABLE_", "NOT_ALLOWED_PARTIAL_REFUND", "INVALID_REFUND_", "INVALID_BILL", "NOT_FOUND_"}
-	rejectedCodes    = []string{
+	refundDeclinedCodes = []string{"REFUND_REJECTED", "FORBIDDEN_BANK_REFUND_REQUEST"}
+	rejectedPrefixes    = []string{"NOT_CANCELABLE_", "NOT_ALLOWED_PARTIAL_REFUND", "INVALID_REFUND_", "INVALID_BILL", "NOT_FOUND_"}
+	rejectedCodes       = []string{
 		"INVALID_REQUEST", "INVALID_REQUIRED_PARAM", "FORBIDDEN_REQUEST", "UNAPPROVED_ORDER_ID", "NOT_MATCHES_CUSTOMER_KEY",
 		"ALREADY_CANCELED_PAYMENT", "ALREADY_REFUND_PAYMENT", "REFUND_REJECTED", "FORBIDDEN_BANK_REFUND_REQUEST",
 		"EXCEED_CANCEL_AMOUNT_DISCOUNT_AMOUNT",
@@ -122,6 +123,8 @@ func refusal(call *payment.Call, reply wire.Reply) payment.Outcome {
 		return reply.NotExecuted(problem.Code)
 	case declined && wire.Opens(call):
 		return wire.Fact(payment.Fact{Kind: payment.FactDeclined, Failure: &payment.Failure{Code: problem.Code, Message: problem.Message}})
+	case call.Kind == payment.Refund && (declined || slices.Contains(refundDeclinedCodes, problem.Code)):
+		return wire.RefundDeclined(call, "", &payment.Failure{Code: problem.Code, Message: problem.Message})
 	case declined || listed(problem.Code, rejectedCodes, rejectedPrefixes):
 		return wire.Rejected(problem.Code, problem.Message)
 	}

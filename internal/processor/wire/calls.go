@@ -35,6 +35,12 @@ func Fact(fact payment.Fact) payment.Outcome {
 	return Answered(payment.Evidence{Facts: []payment.Fact{fact}})
 }
 
+// RefundDeclined is the processor's verdict on a refund's key. Unlike Rejected it also settles earlier sends, whose
+// success would have been replayed.
+func RefundDeclined(call *payment.Call, id string, failure *payment.Failure) payment.Outcome {
+	return Fact(payment.Fact{Kind: payment.FactRefundFailed, ID: id, Operation: call.Operation(), Money: call.Money, Failure: failure})
+}
+
 // NotFound is the outcome of a look-up or void that proves nothing.
 func NotFound(note string) payment.Outcome {
 	return payment.Outcome{Verdict: payment.NotFound, Note: note}
