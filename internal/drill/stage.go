@@ -1,8 +1,10 @@
 package drill
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -41,7 +43,7 @@ type stage struct {
 	// services are the shops' own servers.
 	services *services
 	http     *http.Client
-	// processorCalls counts the calls that a sandbox has not finished with.
+	// processorCalls counts the calls to a sandbox, and its webhooks, that are under way.
 	processorCalls atomic.Int64
 	closers        []func()
 }
@@ -92,7 +94,9 @@ func (s *stage) open(ctx context.Context, config Config) (err error) {
 	if s.services.url, err = s.serve(s.services.handler()); err != nil {
 		return err
 	}
-	publicURL, err := s.serve(http.HandlerFunc(s.balance))
+	forwarding, stop := context.WithCancel(ctx)
+	s.closers = append(s.closers, stop)
+	publicURL, err := s.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.forward(forwarding, w, r) }))
 	if err != nil {
 		return err
 	}
@@ -180,17 +184,28 @@ func (s *stage) anyNode() (url string, err error) {
 	return url, err
 }
 
-// balance passes a processor's webhook to a node, as a load balancer would.
-func (s *stage) balance(w http.ResponseWriter, r *http.Request) {
+// forward passes a processor's webhook to a node. Real processors retry for days, and the sandbox for half a minute,
+// so this insists in its place.
+func (s *stage) forward(ctx context.Context, w http.ResponseWriter, r *http.Request) {
 	// Only a processor without look-ups may be relied on to deliver.
 	if i := slices.IndexFunc(s.shops, func(shop *shop) bool { return shop.webhookPath == r.URL.Path }); i < 0 || !s.shops[i].noLookUp && rand.IntN(2) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
-	defer cancel()
-	got, err := s.call(ctx, http.MethodPost, r.URL.Path, r.Header, r.Body)
-	if err != nil {
-		got.status = http.StatusBadGateway
+	s.processorCalls.Add(1)
+	defer s.processorCalls.Add(-1)
+	body, err := io.ReadAll(r.Body)
+	if err == nil {
+		err = insist(ctx, func() error {
+			ctx, cancel := context.WithTimeout(ctx, clientTimeout)
+			defer cancel()
+			got, err := s.call(ctx, http.MethodPost, r.URL.Path, r.Header, bytes.NewReader(body))
+			if err == nil && got.status != http.StatusOK {
+				err = errors.New(http.StatusText(got.status))
+			}
+			return err
+		})
 	}
-	w.WriteHeader(got.status)
+	if err != nil {
+		w.WriteHeader(http.StatusBadGateway)
+	}
 }
