@@ -58,17 +58,79 @@ linters:
             - { pkg: github.com/semel/semel/internal/store, desc: the store depends on the rules }
             - { pkg: github.com/semel/semel/internal/engine, desc: the engine depends on the rules }
             - { pkg: github.com/semel/semel/internal/api, desc: the API depends on the rules }
-        store-and-processors-are-below-the-engine:
-          files: ["**/internal/store/**", "**/internal/processor/**", "!$test"]
+        the-store-and-processors-are-below-the-engine:
+          files:
+            - "**/internal/store/**"
+            - "**/internal/outbox/**"
+            - "**/internal/processor/**"
+            - "**/internal/statement/**"
+            - "**/internal/egress/**"
+            - "**/internal/money/**"
+            - "**/internal/ledger/**"
+            - "**/internal/payment/**"
+            - "**/internal/saga/**"
+            - "**/internal/match/**"
+            - "!$test"
           deny:
             - { pkg: github.com/semel/semel/internal/engine, desc: the engine depends on this package }
-            - { pkg: github.com/semel/semel/internal/api, desc: the API depends on this package }
-        engine-is-below-the-api:
-          files: ["**/internal/engine/**", "!$test"]
+        the-engine-is-below-the-services:
+          files:
+            - "**/internal/store/**"
+            - "**/internal/outbox/**"
+            - "**/internal/processor/**"
+            - "**/internal/statement/**"
+            - "**/internal/egress/**"
+            - "**/internal/money/**"
+            - "**/internal/ledger/**"
+            - "**/internal/payment/**"
+            - "**/internal/saga/**"
+            - "**/internal/match/**"
+            - "**/internal/engine/**"
+            - "!$test"
           deny:
-            - { pkg: github.com/semel/semel/internal/api, desc: the API depends on the engine }
+            - { pkg: github.com/semel/semel/internal/orchestrator, desc: the services depend on this package }
+            - { pkg: github.com/semel/semel/internal/reconcile, desc: the services depend on this package }
+            - { pkg: github.com/semel/semel/internal/books, desc: the services depend on this package }
+            - { pkg: github.com/semel/semel/internal/webhook, desc: the services depend on this package }
+            - { pkg: github.com/semel/semel/internal/feed, desc: the services depend on this package }
+            - { pkg: github.com/semel/semel/internal/relay, desc: the services depend on this package }
+            - { pkg: github.com/semel/semel/internal/verify, desc: the services depend on this package }
+        the-services-are-below-http:
+          files:
+            - "**/internal/store/**"
+            - "**/internal/outbox/**"
+            - "**/internal/processor/**"
+            - "**/internal/statement/**"
+            - "**/internal/egress/**"
+            - "**/internal/money/**"
+            - "**/internal/ledger/**"
+            - "**/internal/payment/**"
+            - "**/internal/saga/**"
+            - "**/internal/match/**"
+            - "**/internal/engine/**"
+            - "**/internal/orchestrator/**"
+            - "**/internal/reconcile/**"
+            - "**/internal/books/**"
+            - "**/internal/webhook/**"
+            - "**/internal/feed/**"
+            - "**/internal/relay/**"
+            - "**/internal/verify/**"
+            - "!$test"
+          deny:
+            - { pkg: github.com/semel/semel/internal/api, desc: HTTP and wiring depend on this package }
+            - { pkg: github.com/semel/semel/internal/console, desc: HTTP and wiring depend on this package }
+            - { pkg: github.com/semel/semel/internal/insight, desc: HTTP and wiring depend on this package }
+            - { pkg: github.com/semel/semel/internal/app, desc: HTTP and wiring depend on this package }
+        http-is-below-the-wiring:
+          files:
+            - "**/internal/api/**"
+            - "**/internal/console/**"
+            - "**/internal/insight/**"
+            - "!$test"
+          deny:
+            - { pkg: github.com/semel/semel/internal/app, desc: the wiring depends on this package }
         middleware-needs-no-driver:
-          files: ["**/idempotency/*.go", "!$test"]
+          files: ["**/idempotency/*.go", "!**/bench/**", "!$test"]
           deny:
             - { pkg: database/sql, desc: drivers belong to the store packages }
             - { pkg: github.com/jackc, desc: drivers belong to the store packages }
