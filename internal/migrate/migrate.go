@@ -26,6 +26,13 @@ func Up(ctx context.Context, pool *pgxpool.Pool, schema string, files fs.FS) err
 	if err != nil {
 		return err
 	}
+	// An ordinary start takes no lock, so one that freezes holds up no other. A missing table is for the slow way.
+	var applied int64
+	sources := provider.ListSources()
+	err = pool.QueryRow(ctx, "SELECT max(version_id) FROM "+pgx.Identifier{schema, "migrations"}.Sanitize(), pgx.QueryExecModeExec).Scan(&applied)
+	if err == nil && applied == sources[len(sources)-1].Version {
+		return nil
+	}
 	return locked(ctx, pool, "migrate "+schema, func(tx pgx.Tx) error {
 		var exists bool
 		err := tx.QueryRow(ctx, `SELECT to_regnamespace($1) IS NOT NULL`, schema).Scan(&exists)

@@ -30,6 +30,14 @@ func CheckKeyRing(ctx context.Context, q Querier, ring *keyring.Ring) error {
 
 // adoptKeyRing checks the ring, and records the key that will encrypt.
 func (s *Store) adoptKeyRing(ctx context.Context) error {
+	// An ordinary start takes no lock, so one that freezes holds up no other.
+	known, err := QueryOne(ctx, s.Pool, pgx.RowTo[bool], "SELECT EXISTS (SELECT FROM semel.encryption_keys WHERE id = $1)", s.Ring.IDs()[0][:])
+	if err != nil {
+		return err
+	}
+	if known {
+		return CheckKeyRing(ctx, s.Pool, s.Ring)
+	}
 	return pgx.BeginFunc(ctx, s.Pool, func(tx pgx.Tx) error {
 		// Of two first starts with different keys, one must lose.
 		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock(hashtext('semel encryption keys'))"); err != nil {
