@@ -153,6 +153,11 @@ func (o *order) begin(status payment.Status, method string, more ...string) paym
 	o.Helper()
 	o.view = o.Post("/v1/payments", o.name, o.body(method, more...)).Expect(http.StatusAccepted).Payment()
 	return o.await(func(view payment.View) bool {
+		if view.Status == payment.StatusProcessing && view.ProcessorReference != nil {
+			// Stripe names a payment one request before it tries the method.
+			theirs, _ := o.shop.Sandbox.Payment(*view.ProcessorReference)
+			return view.Status == status && theirs.Status != sandbox.Created
+		}
 		return view.Status == status && (view.NextAction != nil || view.ProcessorReference != nil)
 	})
 }
