@@ -108,10 +108,7 @@ func (i *Inbox) retry(ctx context.Context, try func() error) error {
 			return ctx.Err()
 		}
 		i.Logger.Warn("inbox: trying again", "consumer", i.consumer, "error", err)
-		select {
-		case <-ctx.Done():
-		case <-time.After(backoff.Delay(tries, 100*time.Millisecond, 30*time.Second, rand.Uint64())):
-		}
+		backoff.Sleep(ctx, backoff.Delay(tries, 100*time.Millisecond, 30*time.Second, rand.Uint64()))
 	}
 }
 

@@ -9,15 +9,15 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
-	"github.com/semel/semel/internal/feed"
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/relay"
+	"github.com/semel/semel/internal/testenv"
 	"github.com/semel/semel/internal/testkafka"
 	"github.com/semel/semel/internal/testnode"
 )
@@ -98,7 +98,7 @@ func TestEveryEventArrivesOnceWhileRelayBrokerAndConsumersAreKilled(t *testing.T
 	defer stopTrading()
 	for range 4 {
 		traders.Go(func() {
-			for feed.Sleep(trading, 100*time.Millisecond) {
+			for backoff.Sleep(trading, 100*time.Millisecond) {
 				trade(node.Client, int(orders.Add(1)))
 			}
 		})
@@ -124,10 +124,10 @@ func TestEveryEventArrivesOnceWhileRelayBrokerAndConsumersAreKilled(t *testing.T
 		case 4:
 			// One of the two is the active relay. It wakes up deposed, with records to send.
 			for _, r := range relays {
-				require.NoError(t, r.running.Process.Signal(syscall.SIGSTOP))
+				thaw := testenv.Freeze(t, r.running.Process)
 				frozenAt := int64(len(shop.Payloads(shop.Merchant)))
 				testnode.Eventually(t, "the other relay has taken over", func() bool { return acknowledged() > frozenAt })
-				require.NoError(t, r.running.Process.Signal(syscall.SIGCONT))
+				thaw()
 			}
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testdb"
-	"github.com/semel/semel/internal/testkafka"
+	"github.com/semel/semel/internal/testenv"
 	"github.com/semel/semel/internal/testnode"
 )
 
@@ -77,8 +77,7 @@ func requireInOrder(t *testing.T, consumer *pgxpool.Pool) {
 
 // webhookArgs registers an endpoint for the example, and returns its command line.
 func webhookArgs(t *testing.T, api testnode.Client) []string {
-	address, err := testkafka.FreeAddr()
-	require.NoError(t, err)
+	address := testenv.FreeAddr(t)
 	created := api.Post("/v1/webhook_endpoints", address, `{"url":"http://`+address+`"}`).Expect(http.StatusCreated)
 	return []string{"webhook", "--listen=" + address, "--secret=" + testnode.Decode[struct{ Secret string }](created).Secret}
 }

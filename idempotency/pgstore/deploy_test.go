@@ -5,66 +5,28 @@ package pgstore_test
 import (
 	"fmt"
 	"net/http"
-	"os"
-	osexec "os/exec"
-	"path/filepath"
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel/semel/idempotency"
 	"github.com/semel/semel/idempotency/pgstore"
 	"github.com/semel/semel/idempotency/storetest"
-	"github.com/semel/semel/internal/localdb"
 	"github.com/semel/semel/internal/testdb"
-	"github.com/semel/semel/internal/testenv"
-	"github.com/semel/semel/internal/testredis"
 )
-
-func privateCluster(t *testing.T) *localdb.Server {
-	options := testdb.Options()
-	options.TCP = true
-	server, err := localdb.Start(t.Context(), t.TempDir(), options)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = server.Stop() })
-	return server
-}
 
 func TestSuiteThroughPgBouncerInTransactionMode(t *testing.T) {
 	t.Parallel()
-	program, port := testenv.Need(t, "pgbouncer"), testredis.FreePort(t)
-	target, err := pgx.ParseConfig(privateCluster(t).TCPURL())
-	require.NoError(t, err)
-	settings := filepath.Join(t.TempDir(), "pgbouncer.ini")
-	require.NoError(t, os.WriteFile(settings, fmt.Appendf(nil, `[databases]
-keys = host=127.0.0.1 port=%d dbname=%s user=%s password=%s
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = %s
-unix_socket_dir =
-auth_type = any
-pool_mode = transaction
-server_round_robin = 1
-`, target.Port, target.Database, target.User, target.Password, port), 0o600))
-	bouncer := osexec.CommandContext(t.Context(), program, settings)
-	if os.Getuid() == 0 {
-		bouncer.Args = append(bouncer.Args, "--user", "nobody")
-	}
-	require.NoError(t, bouncer.Start())
-	t.Cleanup(func() { _ = bouncer.Wait() })
-	url := "postgres://any@127.0.0.1:" + port + "/keys?sslmode=disable"
+	url := testdb.Pooled(t, testdb.Private(t))
 	pool := connect(t, url)
-	require.Eventually(t, func() bool { return pool.Ping(t.Context()) == nil }, time.Minute, 20*time.Millisecond)
-
 	migrateAtOnce(t, url)
 	storetest.Run(t, func(t *testing.T) storetest.Node { return storetest.Node{Store: open(t, pool, testKey)} })
 }
 
 func TestClaimWhoseWaitForTheStandbyIsCancelledDoesNotCount(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, privateCluster(t).URL())
+	pool := connect(t, testdb.Private(t).URL())
 	require.NoError(t, pgstore.Migrate(t.Context(), pool))
 	store := open(t, pool, testKey, pgstore.WithoutPruning())
 	exec(t, pool, `ALTER SYSTEM SET synchronous_standby_names = 'absent'`)
@@ -88,7 +50,7 @@ func TestClaimWhoseWaitForTheStandbyIsCancelledDoesNotCount(t *testing.T) {
 
 func TestAnswersSurviveACrashOfPostgreSQLEvenIfItsCommitsAreAsynchronous(t *testing.T) {
 	t.Parallel()
-	server := privateCluster(t)
+	server := testdb.Private(t)
 	pool := connect(t, server.URL())
 	require.NoError(t, pgstore.Migrate(t.Context(), pool))
 	exec(t, pool, `ALTER SYSTEM SET synchronous_commit = off`)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel/semel/internal/testenv"
 	"github.com/semel/semel/internal/testredis"
 )
 
@@ -51,7 +52,7 @@ func TestCluster(t *testing.T) {
 	const slots = 16384
 	shards, buses := make([]*testredis.Server, 3), make([]string, 3)
 	for i := range shards {
-		buses[i] = testredis.FreePort(t)
+		buses[i] = testenv.FreePort(t)
 		shards[i] = testredis.StartReal(t, "--cluster-enabled", "yes", "--cluster-port", buses[i])
 		shards[i].Do("CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*slots/3), strconv.Itoa((i+1)*slots/3-1))
 		shards[i].Do("CLUSTER", "MEET", "127.0.0.1", shards[0].Port(), buses[0])

@@ -1,4 +1,4 @@
-// Package backoff spaces retries. It is a pure function, so that rules can use it and tests can replay it.
+// Package backoff spaces retries. Delay is a pure function, so that rules can use it and tests can replay it.
 package backoff
 
 import (

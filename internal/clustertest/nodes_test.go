@@ -9,61 +9,22 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel/semel/internal/sandbox"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testdb"
 	"github.com/semel/semel/internal/testnode"
-	"github.com/semel/semel/internal/testredis"
 )
-
-// startPgBouncer pools db in transaction mode, on so few connections that clients share them all the time.
-func startPgBouncer(t *testing.T, db postgres) string {
-	program, port, address := testenv.Need(t, "pgbouncer"), testredis.FreePort(t), db.address()
-	password, _ := address.User.Password()
-	config := filepath.Join(t.TempDir(), "pgbouncer.ini")
-	require.NoError(t, os.WriteFile(config, fmt.Appendf(nil, `[databases]
-semel = host=127.0.0.1 port=%s user=semel password=%s
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = %s
-unix_socket_dir =
-auth_type = any
-pool_mode = transaction
-default_pool_size = 4
-max_client_conn = 200
-`, address.Port(), password, port), 0o600))
-	cmd := exec.Command(program, "--quiet", config)
-	if os.Geteuid() == 0 {
-		cmd.Args = append(cmd.Args, "--user", "nobody")
-	}
-	cmd.Stderr = t.Output()
-	require.NoError(t, cmd.Start())
-	t.Cleanup(func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	})
-	pooled := "postgres://semel@127.0.0.1:" + port + "/semel?sslmode=disable"
-	testnode.Eventually(t, "PgBouncer listens", func() bool {
-		conn, err := pgx.Connect(t.Context(), pooled)
-		return err == nil && conn.Close(t.Context()) == nil
-	})
-	return pooled
-}
 
 func TestFiveNodesStartAtOnceThroughPgBouncer(t *testing.T) {
 	t.Parallel()
 	db := startPostgres(t, "")
-	shop := testnode.NewOn(t, startPgBouncer(t, db), sandbox.Options{})
+	shop := testnode.NewOn(t, testdb.Pooled(t, db.Server), sandbox.Options{})
 	db.ask("DROP SCHEMA semel, idempotency CASCADE")
 
 	nodes := make([]*testnode.Node, 5)

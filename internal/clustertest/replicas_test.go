@@ -23,12 +23,7 @@ type postgres struct {
 }
 
 func startPostgres(t *testing.T, standbyOf string) postgres {
-	options := testdb.Options()
-	options.TCP, options.StandbyOf = true, standbyOf
-	server, err := localdb.Start(t.Context(), t.TempDir(), options)
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, server.Stop()) })
-	return postgres{server, t}
+	return postgres{testdb.Private(t, func(options *localdb.Options) { options.StandbyOf = standbyOf }), t}
 }
 
 func (p postgres) address() *url.URL {

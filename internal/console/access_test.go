@@ -69,9 +69,9 @@ func TestALinkWorksOnceAndSurvivesBeingFetched(t *testing.T) {
 	require.NoError(t, err)
 	link = strings.TrimPrefix(console.LinkURL(w.node.URL, again), owner.base)
 	form = other.get(link).form()
-	w.exec("UPDATE semel.operators SET link_expires_at = now()")
+	w.Exec("UPDATE semel.operators SET link_expires_at = now()")
 	require.Contains(t, other.post(link, form).notice(), "expired")
-	w.exec("UPDATE semel.operators SET link_expires_at = now() + '1 hour'")
+	w.Exec("UPDATE semel.operators SET link_expires_at = now() + '1 hour'")
 	require.Contains(t, other.post(link, form).HTML, "Overview")
 	require.Equal(t, signInPage, owner.get("/").Request.URL.Path, "a new link ends the older sessions")
 }
@@ -82,7 +82,7 @@ func TestASessionHoldsOnEveryNodeUntilItEnds(t *testing.T) {
 	for name, end := range map[string]func(visitor){
 		"leaves":  func(v visitor) { v.post("/sign-out", v.get("/").form()) },
 		"removed": func(visitor) { require.NoError(t, w.staff.Remove(store.System, "removed")) },
-		"expires": func(visitor) { w.exec("UPDATE semel.operator_sessions SET created_at = now() - interval '12 hours'") },
+		"expires": func(visitor) { w.Exec("UPDATE semel.operator_sessions SET created_at = now() - interval '12 hours'") },
 	} {
 		v := w.signIn(name, operators.Viewer)
 		cookie, elsewhere := v.client.Jar.Cookies(v.get("/").Request.URL)[0].String(), w.stranger()
@@ -112,7 +112,7 @@ func TestPasswordsAreGuessedOnlySoOften(t *testing.T) {
 		require.Equal(t, http.StatusForbidden, try("wrong", "").StatusCode)
 	}
 	require.Equal(t, http.StatusForbidden, try(password, "").StatusCode)
-	w.exec("UPDATE semel.operators SET guesses_since = now() - interval '15 minutes'")
+	w.Exec("UPDATE semel.operators SET guesses_since = now() - interval '15 minutes'")
 	require.Equal(t, http.StatusSeeOther, try(password, "").StatusCode)
 }
 

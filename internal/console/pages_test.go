@@ -213,7 +213,7 @@ func TestChartsCountEachPaymentOnceHoweverManyNodesTally(t *testing.T) {
 		// A budget of one row makes each of them catch up in steps.
 		nodes.Go(func() {
 			for range 3 {
-				w.exec("SELECT semel.tally_activity('{1 minute, 30 minutes, 24 hours}', 1)")
+				w.Exec("SELECT semel.tally_activity('{1 minute, 30 minutes, 24 hours}', 1)")
 			}
 			require.NoError(t, reader.Tally(t.Context()))
 		})

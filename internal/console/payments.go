@@ -4,8 +4,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/feed"
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/insight"
 	"github.com/semel/semel/internal/payment"
@@ -99,7 +99,7 @@ func (c *Console) recheckPayment(v *visit) (string, error) {
 	if p, err = c.Engine.Recheck(v.ctx, p, v.actor()); err != nil {
 		return "", err
 	}
-	for n := 0; undecided && n < recheckLooks && feed.Sleep(v.ctx, recheckPause); n++ {
+	for n := 0; undecided && n < recheckLooks && backoff.Sleep(v.ctx, recheckPause); n++ {
 		if now, err := c.Store.Payment(v.ctx, p.Merchant, p.ID); err == nil && now.Undecided() < 0 {
 			return "Rechecked: the payment is " + string(now.Status()) + ".", nil
 		}

@@ -126,11 +126,6 @@ func (w *world) audited(action string) []string {
 	return actors
 }
 
-func (w *world) exec(sql string) {
-	_, err := w.Store.Pool.Exec(w.T.Context(), sql)
-	require.NoError(w.T, err)
-}
-
 // visitor is a browser without the browser: it keeps cookies and follows redirects.
 type visitor struct {
 	t      testing.TB

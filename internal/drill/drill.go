@@ -18,6 +18,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -151,7 +152,7 @@ func (r *run) exercise(ctx context.Context) ([]*Check, error) {
 	r.faultsEnd = time.Now().Add(r.config.Duration)
 	repeat := func(shop *shop, play func(*visit, context.Context), pause time.Duration) {
 		clients.Go(func() {
-			for r.visit(ctx, shop, play); sleep(ctx, pause) && time.Now().Before(r.faultsEnd); {
+			for r.visit(ctx, shop, play); backoff.Sleep(ctx, pause) && time.Now().Before(r.faultsEnd); {
 				r.visit(ctx, shop, play)
 			}
 		})
@@ -165,7 +166,7 @@ func (r *run) exercise(ctx context.Context) ([]*Check, error) {
 		repeat(nil, (*visit).browse, 0)
 	}
 	clients.Go(func() {
-		for sleep(ctx, time.Second) {
+		for backoff.Sleep(ctx, time.Second) {
 			r.config.Progress(r.status())
 		}
 	})
@@ -209,7 +210,7 @@ func (r *run) awaitVerdict(ctx context.Context) ([]*Check, error) {
 		return nil, err
 	}
 	var last [2]int64
-	for moved := time.Now(); sleep(ctx, time.Second/2); {
+	for moved := time.Now(); backoff.Sleep(ctx, time.Second/2); {
 		if now := [2]int64{r.visiting.Load(), int64(r.services.received())}; now != last {
 			last, moved = now, time.Now()
 		}
@@ -241,7 +242,7 @@ func (r *run) awaitVerdict(ctx context.Context) ([]*Check, error) {
 // insist repeats work that a busy machine may refuse.
 func insist(ctx context.Context, work func() error) error {
 	for deadline := time.Now().Add(startPatience); ; {
-		if err := work(); err == nil || time.Now().After(deadline) || !sleep(ctx, time.Second/5) {
+		if err := work(); err == nil || time.Now().After(deadline) || !backoff.Sleep(ctx, time.Second/5) {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,20 +18,32 @@ import (
 	"github.com/semel/semel/internal/testnode"
 )
 
-func runDrill(t *testing.T, binary string, status int, flags ...string) (report drill.Report) {
+func runDrill(t *testing.T, binary string, flags ...string) (report drill.Report) {
 	command := exec.Command(binary, append([]string{"drill", "--json"}, flags...)...)
 	// Were the drill or a node to heed these, it could not start.
 	command.Env = append(os.Environ(), "SEMEL_DATABASE_URL=unusable", "SEMEL_ENCRYPTION_KEYS=unusable", "SEMEL_TLS_CERT=unusable")
 	result := testnode.Run(t, command)
-	require.Equal(t, status, result.Status, "%s\n%s", result.Stderr, result.Stdout)
-	require.NoError(t, json.Unmarshal([]byte(result.Stdout), &report))
+	require.NoError(t, json.Unmarshal([]byte(result.Stdout), &report), result.Stderr)
+	require.Equal(t, report.OK, result.Status == 0, result.Stderr)
 	require.NoError(t, os.RemoveAll(report.Records))
 	return report
 }
 
+// broken names the checks that failed.
+func broken(t *testing.T, report drill.Report) (names []string) {
+	for _, check := range report.Checks {
+		if check.Broken > 0 {
+			names = append(names, check.Name)
+			t.Logf("%s: %d times, such as %s", check.Name, check.Broken, check.Examples[0])
+		}
+	}
+	return names
+}
+
 func TestTheDefaultDrillPasses(t *testing.T) {
 	testenv.Need(t, "redis-server")
-	report := runDrill(t, testnode.Binary(t), 0)
+	report := runDrill(t, testnode.Binary(t))
+	require.Empty(t, broken(t, report))
 	require.True(t, report.OK && report.Redis)
 	require.Len(t, report.Processors, 5)
 	require.NotZero(t, report.FaultCount())
@@ -80,15 +93,14 @@ func TestTheDrillCatchesEachMissingSafeguard(t *testing.T) {
 	} {
 		t.Run(safeguard.name, func(t *testing.T) {
 			t.Parallel()
-			report := runDrill(t, buildWithout(t, safeguard.file, safeguard.edits), 1, "--processor=sandbox", "--duration=6s", "--clients=16")
-			var broken []string
-			for _, check := range report.Checks {
-				if check.Broken > 0 {
-					broken = append(broken, check.Name)
-					t.Logf("%s: %d times, such as %s", check.Name, check.Broken, check.Examples[0])
+			binary := buildWithout(t, safeguard.file, safeguard.edits)
+			// A busy machine gets little done in a short drill.
+			for _, duration := range []string{"6s", "15s", "40s"} {
+				if slices.Contains(broken(t, runDrill(t, binary, "--processor=sandbox", "--duration="+duration, "--clients=16")), safeguard.breaks) {
+					return
 				}
 			}
-			require.Contains(t, broken, safeguard.breaks)
+			t.Errorf("no drill broke %q", safeguard.breaks)
 		})
 	}
 }

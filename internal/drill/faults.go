@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/dbproxy"
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/sandbox"
@@ -56,7 +57,7 @@ var (
 			victim := s.node()
 			defer victim.stall()()
 			defer victim.link.BlackHole()()
-			sleep(ctx, s.upTo(2*time.Second))
+			backoff.Sleep(ctx, s.upTo(2*time.Second))
 			return nil
 		}},
 	}
@@ -76,7 +77,7 @@ var (
 		{"shop: services fail", func(s *saboteur, ctx context.Context) error {
 			s.services.flaky.Store(true)
 			defer s.services.flaky.Store(false)
-			sleep(ctx, s.upTo(time.Second))
+			backoff.Sleep(ctx, s.upTo(time.Second))
 			return nil
 		}},
 	}
@@ -91,7 +92,7 @@ type saboteur struct {
 func (s *saboteur) work(ctx context.Context, faults []fault) error {
 	for {
 		for _, n := range s.random.Perm(len(faults)) {
-			if !sleep(ctx, s.upTo(time.Second)) || time.Now().After(s.faultsEnd) {
+			if !backoff.Sleep(ctx, s.upTo(time.Second)) || time.Now().After(s.faultsEnd) {
 				return ctx.Err()
 			}
 			switch err := faults[n].strike(s, ctx); {
@@ -113,7 +114,7 @@ func (s *saboteur) node() *node { return pick(s.random, s.nodes) }
 
 func (s *saboteur) bounce(ctx context.Context, p *process, signal syscall.Signal) error {
 	p.stop(signal)
-	sleep(ctx, s.upTo(time.Second/2))
+	backoff.Sleep(ctx, s.upTo(time.Second/2))
 	return p.restart(ctx)
 }
 
@@ -168,7 +169,7 @@ func spell(name string, kind sandbox.Fault) fault {
 				err = errors.Join(err, shop.sandbox.SetFaults(sandbox.Faults{Seed: s.random.Uint64(), Rates: map[sandbox.Fault]float64{kind: 0.1}}))
 			}
 		}
-		sleep(ctx, s.upTo(time.Second))
+		backoff.Sleep(ctx, s.upTo(time.Second))
 		for _, shop := range s.shops {
 			err = errors.Join(err, shop.sandbox.SetFaults(sandbox.Faults{}))
 		}
@@ -184,7 +185,7 @@ func (s *saboteur) writeAsStalledOwners(ctx context.Context) error {
 		earlier map[id.ID]store.Job
 		writes  int
 	)
-	for writes == 0 && time.Now().Before(s.faultsEnd) && sleep(ctx, 200*time.Millisecond) {
+	for writes == 0 && time.Now().Before(s.faultsEnd) && backoff.Sleep(ctx, 200*time.Millisecond) {
 		jobs, err := store.Query(ctx, s.Store.Pool, func(row pgx.CollectableRow) (job store.Job, err error) {
 			err = row.Scan((*[16]byte)(&job.ID), &job.Kind, &job.Merchant, &job.Fence)
 			return job, err

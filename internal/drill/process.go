@@ -11,6 +11,9 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/semel/semel/internal/backoff"
+	"github.com/semel/semel/internal/child"
 )
 
 // process is a program that the drill starts, harms and starts again. One goroutine at a time may do that.
@@ -33,7 +36,7 @@ type process struct {
 // start waits until the program serves.
 func (p *process) start(ctx context.Context) error {
 	command := exec.Command(p.path, p.args...)
-	command.Env, command.Stderr, command.SysProcAttr = append([]string{}, p.env...), p.log, diesWithParent()
+	command.Env, command.Stderr, command.SysProcAttr = append([]string{}, p.env...), p.log, child.DiesWithParent()
 	output, err := command.StdoutPipe()
 	if err != nil {
 		return err
@@ -85,16 +88,6 @@ func (p *process) stop(signal syscall.Signal) {
 
 func (p *process) freeze(ctx context.Context, length time.Duration) {
 	_ = p.running.Signal(syscall.SIGSTOP) // If it has died, deaths says so.
-	sleep(ctx, length)
+	backoff.Sleep(ctx, length)
 	_ = p.running.Signal(syscall.SIGCONT)
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

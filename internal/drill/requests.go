@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/semel/semel/internal/backoff"
 )
 
 // clientTimeout is above the 2 s within which a healthy node answers, and below a freeze.
@@ -85,7 +87,7 @@ func (v *visit) settle(ctx context.Context, r request) answer {
 		if told.Status == http.StatusAccepted {
 			v.meanwhile(ctx, told.About)
 		}
-		if told.Final || !sleep(ctx, pause/2+rand.N(pause/2)) {
+		if told.Final || !backoff.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return told
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/sandbox"
 )
 
@@ -26,7 +27,7 @@ func (v *visit) arriveLate(ctx context.Context) {
 		select {
 		case <-trap.Arrived():
 			v.count("processor: request lands late")
-			sleep(settled, hold)
+			backoff.Sleep(settled, hold)
 		case <-settled.Done():
 		}
 	}()

@@ -20,7 +20,7 @@ func proxied(shop *testnode.Shop) (*dbproxy.Proxy, string) {
 
 // A request is two commits around one call, so there are six places to die in.
 func TestSIGKILLBetweenEveryPairOfStepsLeavesOneEffect(t *testing.T) {
-	shop, survivor := start(t, "--processor-timeout=2s")
+	shop, survivor := start(t)
 	proxy, throughProxy := proxied(shop)
 	type pause func(order, action string) (reached <-chan struct{}, resume func())
 	atCommit := func(moment dbproxy.Moment, outcome bool) pause {
@@ -45,7 +45,7 @@ func TestSIGKILLBetweenEveryPairOfStepsLeavesOneEffect(t *testing.T) {
 	}
 	requests := map[string]request{}
 	// The victims take no job from the outbox, so that each trap catches the request it was set for.
-	execute(shop, `CREATE FUNCTION never_due() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.due_at = ''infinity''; RETURN NEW; END';
+	shop.Exec(`CREATE FUNCTION never_due() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.due_at = ''infinity''; RETURN NEW; END';
 		CREATE TRIGGER never_due BEFORE INSERT OR UPDATE ON semel.outbox FOR EACH ROW WHEN (NEW.kind = 'payment') EXECUTE FUNCTION never_due()`)
 	for step, pause := range map[string]pause{
 		"before the intent":  atCommit(dbproxy.BeforeCommit, false),
@@ -73,7 +73,8 @@ func TestSIGKILLBetweenEveryPairOfStepsLeavesOneEffect(t *testing.T) {
 			resume()
 		}
 	}
-	execute(shop, `DROP TRIGGER never_due ON semel.outbox; UPDATE semel.outbox SET due_at = now() WHERE leased AND kind = 'payment'`)
+	shop.Exec(`DROP TRIGGER never_due ON semel.outbox`)
+	shop.EndLeases()
 	for order, r := range requests {
 		survivor.Settle(r.path, order, r.body).Expect(r.status)
 		require.Equal(t, r.effects, shop.Effects(order), order)
@@ -83,7 +84,7 @@ func TestSIGKILLBetweenEveryPairOfStepsLeavesOneEffect(t *testing.T) {
 func TestAStalledOwnerIsTakenOverAndItsWriteRefused(t *testing.T) {
 	t.Parallel()
 	shop := testnode.New(t)
-	stalled := shop.StartProcess("--processor-timeout=2s")
+	stalled := shop.StartProcess()
 	reply := shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.HoldReply, Kind: sandbox.CallAuthorize, Times: 1})
 	inBackground(func() testnode.Response { return stalled.Post(payments, "k", body("o", "pm_ok")) })
 	<-reply.Arrived()
@@ -93,11 +94,12 @@ func TestAStalledOwnerIsTakenOverAndItsWriteRefused(t *testing.T) {
 	// The successor takes the lease once it has run out, and is held in its look-up.
 	lookUp := shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.HoldRequest, Kind: sandbox.CallLookUp, Times: 1})
 	successor := shop.Start()
+	shop.EndLeases()
 	<-lookUp.Arrived()
-	audited := count(shop, "semel.audit_records WHERE version IS NOT NULL")
+	audited := shop.Count("semel.audit_records WHERE version IS NOT NULL")
 	thaw()
 	stalled.Stop()
-	require.Equal(t, audited, count(shop, "semel.audit_records WHERE version IS NOT NULL"), "the old owner writes nothing")
+	require.Equal(t, audited, shop.Count("semel.audit_records WHERE version IS NOT NULL"), "the old owner writes nothing")
 	require.Equal(t, payment.StatusUnknown, successor.Post(payments, "k", body("o", "pm_ok")).Expect(202).Payment().Status)
 
 	lookUp.Release()
@@ -109,11 +111,12 @@ func TestAnUncertainCommitAnswers503AndCallsNobody(t *testing.T) {
 	t.Parallel()
 	shop := testnode.New(t)
 	proxy, throughProxy := proxied(shop)
-	node := shop.Start(throughProxy, "--processor-timeout=1s")
+	node := shop.Start(throughProxy)
 	proxy.TrapCommit(dbproxy.AfterCommit, "payment.create").Cut()
 	require.NotEmpty(t, node.Post(payments, "k", body("o", "pm_ok")).Expect(503).Header.Get("Retry-After"))
-	require.Equal(t, 1, count(shop, "semel.payments"), "the commit did happen")
+	require.Equal(t, 1, shop.Count("semel.payments"), "the commit did happen")
 	require.Empty(t, shop.Effects("o"))
+	shop.EndLeases()
 
 	node.Settle(payments, "k", body("o", "pm_ok")).Expect(201)
 	require.Equal(t, charged, shop.Effects("o"))
@@ -127,7 +130,7 @@ func TestASilentDatabaseMeans503AndNoCall(t *testing.T) {
 	heal := proxy.BlackHole()
 	defer heal()
 	node.Post(payments, "k", body("o", "pm_ok")).Expect(503)
-	node.Get("/readyz").Expect(503)
+	testnode.Eventually(t, "the node is not ready", func() bool { return node.Get("/readyz").Status == 503 })
 	require.Empty(t, shop.Effects("o"))
 	heal()
 	node.Settle(payments, "k", body("o", "pm_ok")).Expect(201)
@@ -171,5 +174,5 @@ func TestSIGTERMWaitsForTheCallThatIsOut(t *testing.T) {
 	testnode.Eventually(t, "the node takes no more requests", func() bool { return node.Get("/healthz").Status == 0 })
 	reply.Release()
 	node.Stop()
-	require.Equal(t, 1, count(shop, "semel.payment_overview WHERE status = 'captured'"))
+	require.Equal(t, 1, shop.Count("semel.payment_overview WHERE status = 'captured'"))
 }

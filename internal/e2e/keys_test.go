@@ -37,7 +37,7 @@ func TestTwoHundredDuplicatesOverTwoNodesChargeOnce(t *testing.T) {
 		require.Equal(t, charged, shop.Effects(order))
 	}
 	testnode.Eventually(t, "every request is audited", func() bool {
-		return count(shop, "semel.audit_records WHERE action = 'payment.create'") >= 402
+		return shop.Count("semel.audit_records WHERE action = 'payment.create'") >= 402
 	})
 }
 
@@ -104,7 +104,7 @@ func TestAnIdenticalRetryFindsItsResultAfterTheKeyHasExpired(t *testing.T) {
 	paid := node.Pay("o", "pm_ok")
 	refund := node.Settle(path(paid, "refunds"), "k", `{"amount":100}`).Expect(201)
 	waiting := node.Post(payments, "open", body("open", "pm_3ds")).Expect(202).Payment()
-	testnode.Eventually(t, "answered keys are pruned", func() bool { return count(shop, "idempotency.keys") == 1 })
+	testnode.Eventually(t, "answered keys are pruned", func() bool { return shop.Count("idempotency.keys") == 1 })
 	require.NoError(t, shop.Sandbox.ForgetKeys())
 
 	require.Equal(t, paid.ID, node.Pay("o", "pm_ok").ID)

@@ -5,8 +5,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/testdb"
 	"github.com/semel/semel/internal/testnode"
@@ -55,14 +53,4 @@ func inBackground(request func() testnode.Response) <-chan testnode.Response {
 	response := make(chan testnode.Response, 1)
 	go func() { response <- request() }()
 	return response
-}
-
-func count(shop *testnode.Shop, query string) (n int) {
-	require.NoError(shop.T, shop.Store.Pool.QueryRow(shop.T.Context(), "SELECT count(*) FROM "+query).Scan(&n))
-	return n
-}
-
-func execute(shop *testnode.Shop, sql string) {
-	_, err := shop.Store.Pool.Exec(shop.T.Context(), sql)
-	require.NoError(shop.T, err)
 }

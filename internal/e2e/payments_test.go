@@ -118,7 +118,11 @@ func TestAbandonedChallengesAndLapsedHoldsAreVoidedOnce(t *testing.T) {
 	shop.Start()
 	held := node.Pay("held", "pm_ok", manual)
 	challenged := node.AwaitStatus(node.Post(payments, "k", body("left", "pm_3ds")).Payment().ID, payment.StatusRequiresAction)
-	execute(shop, passTime)
+	// A poll that is under way may write the old deadline back.
+	testnode.Eventually(t, "both have expired", func() bool {
+		shop.Exec(passTime)
+		return shop.Count("semel.payment_overview WHERE status = 'canceled'") == 2
+	})
 	require.Equal(t, "expired", node.AwaitStatus(held.ID, payment.StatusCanceled).Failure.Code)
 	require.Equal(t, []string{"authorize 1000", "void 1000"}, shop.Effects("held"))
 

@@ -102,7 +102,7 @@ func TestEncryptionKeysRotateWhileNodesServeAndNothingSecretIsInClear(t *testing
 	require.NoError(t, err)
 	for _, table := range tables {
 		for _, secret := range []string{shop.APIKey, "pm_3ds", "shop.example", paid.Body} {
-			require.Zero(t, count(shop, fmt.Sprintf("%s t WHERE strpos(t::text, '%s') + strpos(t::text, '%[2]x') > 0", table, secret)), "%s in %s", secret, table)
+			require.Zero(t, shop.Count(fmt.Sprintf("%s t WHERE strpos(t::text, '%s') + strpos(t::text, '%[2]x') > 0", table, secret)), "%s in %s", secret, table)
 		}
 	}
 
@@ -110,7 +110,7 @@ func TestEncryptionKeysRotateWhileNodesServeAndNothingSecretIsInClear(t *testing
 	shop.Config.EncryptionKeys = fresh + "," + old
 	rotated := shop.Start()
 	node.Stop()
-	execute(shop, "UPDATE semel.encryption_keys SET last_used_at = now() - interval '1 minute'")
+	shop.Exec("UPDATE semel.encryption_keys SET last_used_at = now() - interval '1 minute'")
 	resealed := shop.Semel("reseal")
 	require.Zero(t, resealed.Status, resealed.Stderr)
 	require.Equal(t, paid.Body, rotated.Post(payments, "k", body("paid", "pm_ok")).Body)
@@ -138,7 +138,7 @@ func TestTheJournalsRefuseChangesAndVerifyFindsThoseThatAreForced(t *testing.T) 
 		}
 	}
 	require.Zero(t, shop.Semel("verify").Status)
-	execute(shop, `SET session_replication_role = replica;
+	shop.Exec(`SET session_replication_role = replica;
 		UPDATE semel.ledger_entries SET amount = 1 WHERE position = 1;
 		DELETE FROM semel.ledger_entries WHERE position = 2;
 		UPDATE semel.audit_records SET actor = 'nobody' WHERE position = 1;

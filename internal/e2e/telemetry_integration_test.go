@@ -5,7 +5,6 @@ package e2e
 import (
 	"bufio"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -21,15 +20,8 @@ import (
 	"github.com/semel/semel/internal/testnode"
 )
 
-func freeAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
-}
-
 func TestOneTraceFollowsAPaymentThroughATakeover(t *testing.T) {
-	program, grpcAddress, httpAddress := filepath.Join(t.TempDir(), "receiver"), freeAddress(t), freeAddress(t)
+	program, grpcAddress, httpAddress := filepath.Join(t.TempDir(), "receiver"), testenv.FreeAddr(t), testenv.FreeAddr(t)
 	built := testnode.Run(t, exec.Command("go", "-C", "testdata/otlpreceiver", "build", "-o", program))
 	require.Zero(t, built.Status, built.Stderr)
 	receiver := exec.Command(program, grpcAddress, httpAddress)
@@ -53,7 +45,7 @@ func TestOneTraceFollowsAPaymentThroughATakeover(t *testing.T) {
 	shop := testnode.New(t)
 	t.Setenv("OTEL_BSP_SCHEDULE_DELAY", "20")
 	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://"+httpAddress)
-	first := shop.StartProcess("--processor-timeout=3s")
+	first := shop.StartProcess()
 	lost := shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.HoldReply, Kind: sandbox.CallAuthorize, Times: 1})
 	defer lost.Release()
 	request, _ := http.NewRequest(http.MethodPost, first.URL+payments, strings.NewReader(body("o", "pm_ok")))
@@ -62,7 +54,9 @@ func TestOneTraceFollowsAPaymentThroughATakeover(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, response.Body.Close())
 	awaitSpans("POST /v1/payments", "commit")
+	<-lost.Arrived()
 	first.Kill()
+	shop.EndLeases()
 
 	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://"+grpcAddress)
 	t.Setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
@@ -76,7 +70,7 @@ func TestAlertsPassPromtoolAndUseOnlyMetricsThatExist(t *testing.T) {
 	tested := testnode.Run(t, exec.Command(promtool, "test", "rules", dir+"alerts_test.yaml"))
 	require.Zero(t, tested.Status, tested.Stdout+tested.Stderr)
 
-	shop, address := testnode.New(t), freeAddress(t)
+	shop, address := testnode.New(t), testenv.FreeAddr(t)
 	node := shop.Start("--metrics-listen=" + address)
 	node.Pay("o", "pm_ok")
 	node.Get("/metrics").Expect(404)

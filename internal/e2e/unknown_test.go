@@ -45,11 +45,11 @@ func TestAnAuthorizationThatArrivesAfterItsWatchWindowIsStillUndone(t *testing.T
 	t.Parallel()
 	shop := testnode.New(t)
 	shop.SetPolicy(store.Policy{OnTimeout: "cancel"})
-	node := shop.Start("--processor-timeout=200ms")
+	node := shop.Start(shortTimeout)
 	trap := shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.HoldRequest, Kind: sandbox.CallAuthorize, Times: 1})
 	canceled := node.Settle(payments, "k", body("o", "pm_ok")).Expect(402).Payment()
 	require.Empty(t, shop.Effects("o"))
-	require.Zero(t, count(shop, "semel.ledger_entries"))
+	require.Zero(t, shop.Count("semel.ledger_entries"))
 
 	trap.Release()
 	testnode.Eventually(t, "the charge is refunded", func() bool { return node.Get(payments+"/"+canceled.ID).Payment().AmountRefunded == 1000 })
@@ -58,16 +58,16 @@ func TestAnAuthorizationThatArrivesAfterItsWatchWindowIsStillUndone(t *testing.T
 }
 
 func TestCancelingAPaymentThatNeverArrivedEndsWithNothing(t *testing.T) {
-	shop, node := start(t, "--processor-timeout=200ms")
+	shop, node := start(t, shortTimeout)
 	shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.DropRequest, Kind: sandbox.CallAuthorize, Times: 1000})
 	unknown := node.AwaitStatus(node.Post(payments, "k", body("o", "pm_ok", manual)).Expect(202).Payment().ID, payment.StatusUnknown)
 	require.Equal(t, payment.StatusCanceled, node.Settle(path(unknown, "cancel"), "k", "").Expect(200).Payment().Status)
 	require.Empty(t, shop.Effects("o"))
-	require.Zero(t, count(shop, "semel.ledger_entries"))
+	require.Zero(t, shop.Count("semel.ledger_entries"))
 }
 
 func TestARefundThatTimedOutStaysReservedUntilItIsFound(t *testing.T) {
-	shop, node := start(t, shortTimeout)
+	shop, node := start(t)
 	paid := node.Pay("o", "pm_ok")
 	shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.DropReply, Kind: sandbox.CallRefund, Times: 1})
 	lookUps := shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.HoldRequest, Kind: sandbox.CallLookUp, Times: 1000})
@@ -86,13 +86,13 @@ func TestPastTheProcessorsKeyRetentionAnOperatorDecides(t *testing.T) {
 	account := *shop.Merchant.Processors[0]
 	account.Options = map[string]string{"key_retention": "2s"}
 	require.NoError(t, shop.Store.PutProcessor(t.Context(), store.System, account))
-	node := shop.Start(shortTimeout)
+	node := shop.Start()
 	shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.DropRequest, Kind: sandbox.CallAuthorize, Times: 1000})
 	unknown := node.Post(payments, "k", body("o", "pm_ok")).Expect(202).Payment()
 	testnode.Eventually(t, "the payment is parked", func() bool {
-		execute(shop, `UPDATE semel.payment_states SET progress = (progress::jsonb #- '{operations,0,due_at}')::json;
+		shop.Exec(`UPDATE semel.payment_states SET progress = (progress::jsonb #- '{operations,0,due_at}')::json;
 			UPDATE semel.outbox SET due_at = now() WHERE kind = 'payment' AND NOT leased AND parked IS NULL`)
-		return count(shop, "semel.outbox WHERE parked IS NOT NULL") == 1
+		return shop.Count("semel.outbox WHERE parked IS NOT NULL") == 1
 	})
 	require.Equal(t, []string{"payment.unknown", "payment.parked"}, node.EventTypes(unknown.ID))
 	require.Contains(t, shop.Semel("payment", "doubtful").Stdout, unknown.ID)
@@ -113,7 +113,7 @@ func TestAStaleLookUpCannotUndoACapture(t *testing.T) {
 	<-trap.Arrived()
 	node.Settle(path(held, "capture"), "k", "").Expect(200)
 	trap.Release()
-	testnode.Eventually(t, "the look-up is applied", func() bool { return count(shop, "semel.outbox WHERE kind = 'notice'") == 0 })
+	shop.AwaitNotices()
 	node.Settle(path(held, "refunds"), "k", "").Expect(201)
 	require.Equal(t, append(charged, "refund 1000"), shop.Effects("o"))
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -86,7 +87,7 @@ func (f *Feed) Moved(merchant int32) <-chan struct{} {
 // Watch wakes waiting readers until ctx ends. While nobody waits it asks the database nothing.
 func (f *Feed) Watch(ctx context.Context) {
 	var heads store.EventHeads
-	for pause := watchEvery; Sleep(ctx, pause); {
+	for pause := watchEvery; backoff.Sleep(ctx, pause); {
 		if !f.awaited() {
 			continue
 		}
@@ -119,16 +120,6 @@ func (f *Feed) wake(before, after store.EventHeads) {
 				delete(f.waiting, watched)
 			}
 		}
-	}
-}
-
-// Sleep waits, and reports false if ctx ended first.
-func Sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(pause):
-		return true
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/semel/semel/internal/feed"
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/money"
 	"github.com/semel/semel/internal/store"
 )
@@ -161,7 +161,7 @@ func (i *Insight) addNewRows(ctx context.Context, widths []time.Duration) (remai
 		began := time.Now()
 		remaining, err = store.QueryOne(ctx, i.services.Store.Pool, pgx.RowTo[int64], "SELECT semel.tally_activity($1, $2)", widths, tallyBudget)
 		rest := tallyRest * time.Since(began)
-		if err != nil || remaining == 0 || time.Until(until) < rest || !feed.Sleep(ctx, rest) {
+		if err != nil || remaining == 0 || time.Until(until) < rest || !backoff.Sleep(ctx, rest) {
 			return remaining, err
 		}
 	}

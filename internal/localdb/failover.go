@@ -4,21 +4,17 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"net"
 	"net/url"
 	"strconv"
 	"syscall"
+
+	"github.com/semel/semel/internal/child"
 )
 
 const loopback = "127.0.0.1"
 
-func (s *Server) chooseTCP() error {
-	listener, err := net.Listen("tcp", loopback+":0")
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	if _, s.port, err = net.SplitHostPort(listener.Addr().String()); err != nil {
+func (s *Server) chooseTCP() (err error) {
+	if s.port, err = child.FreePort(); err != nil {
 		return err
 	}
 	s.password = rand.Text()

@@ -10,17 +10,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel/semel/internal/dbproxy"
 	"github.com/semel/semel/internal/saga"
 	"github.com/semel/semel/internal/sandbox"
-	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testnode"
 )
-
-const endLeases = "UPDATE semel.outbox SET due_at = now() WHERE leased AND kind IN ('saga', 'payment')"
 
 // pause arranges for a checkout to stop at one boundary.
 type pause func(order string) (reached <-chan struct{}, resume func())
@@ -98,7 +94,7 @@ func killAtEachBoundary(t *testing.T, want saga.Status, firstVersion, lastVersio
 		}
 		w.node.Kill()
 		resume()
-		w.exec(endLeases)
+		w.EndLeases()
 		w.node = w.StartProcess("--database-url=" + proxy.URL)
 		said := w.run(order, body).Status
 		w.requireWhole(order, said)
@@ -120,12 +116,6 @@ func TestAStalledOwnerCannotAuthorizeForASagaThatWasUndone(t *testing.T) {
 	})
 	body := w.checkout("o", "pm_ok", "")
 	shown := view(stalled.Post(sagas, "k", body).Expect(202))
-	holds := func(condition string) func() bool {
-		return func() bool {
-			found, _ := store.QueryOne(t.Context(), w.Store.Pool, pgx.RowTo[bool], "SELECT EXISTS (SELECT FROM "+condition+")")
-			return found
-		}
-	}
 
 	// The owner is frozen while it commits its intent to authorize, and that commit goes through.
 	lock, err := w.Store.Pool.Begin(t.Context())
@@ -134,19 +124,19 @@ func TestAStalledOwnerCannotAuthorizeForASagaThatWasUndone(t *testing.T) {
 	_, err = lock.Exec(t.Context(), "SELECT FROM semel.sagas FOR UPDATE")
 	require.NoError(t, err)
 	letReply()
-	testnode.Eventually(t, "the commit waits", holds("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"))
+	w.Await("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
 	thaw := stalled.Freeze()
 	require.NoError(t, lock.Rollback(t.Context()))
-	testnode.Eventually(t, "the intent is committed", holds("semel.sagas WHERE version = 2"))
+	w.Await("semel.sagas WHERE version = 2")
 
 	_, err = w.Sagas.Cancel(t.Context(), w.sagaID(shown), operator)
 	require.NoError(t, err)
-	w.exec(endLeases)
+	w.EndLeases()
 	w.node = w.Start()
 	require.Equal(t, saga.Compensated, w.run("k", body).Status)
 	thaw()
 	stalled.Get("/healthz").Expect(200)
 	stalled.Stop()
-	require.False(t, holds("semel.payments")())
+	require.Zero(t, w.Count("semel.payments"))
 	w.requireWhole("o", saga.Compensated)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/idempotency"
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/payment"
@@ -130,13 +131,9 @@ func (o *Orchestrator) await(ctx context.Context, c *caller, now standing) Reply
 		now = *latest.Load()
 	}
 	// From here on the outbox has the saga, on this node or another.
-	for pause := 10 * time.Millisecond; !Resting(now.saga) && waiting.Err() == nil; pause = min(2*pause, 200*time.Millisecond) {
-		select {
-		case <-waiting.Done():
-		case <-time.After(pause):
-			if s, err := o.Any(waiting, now.saga.ID); err == nil {
-				now.saga = s
-			}
+	for pause := 10 * time.Millisecond; !Resting(now.saga) && backoff.Sleep(waiting, pause); pause = min(2*pause, 200*time.Millisecond) {
+		if s, err := o.Any(waiting, now.saga.ID); err == nil {
+			now.saga = s
 		}
 	}
 	reply := Reply{Saga: now.saga}

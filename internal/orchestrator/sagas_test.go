@@ -31,7 +31,7 @@ func TestACheckoutRunsOnceHoweverOftenItIsAskedFor(t *testing.T) {
 	require.Equal(t, []string{"saga.completed"}, w.node.EventTypes(shown.ID))
 	w.node.Post(sagas, "k", w.checkout("o", "pm_3ds", "")).ExpectProblem(422, "idempotency_key_reused")
 
-	w.exec("DELETE FROM idempotency.keys")
+	w.Exec("DELETE FROM idempotency.keys")
 	require.Equal(t, first.Body, w.Start().Post(sagas, "k", body).Expect(201).Body, "an expired key still finds its saga")
 	require.Equal(t, []string{"order", "stock", "mail"}, w.done("o"))
 	require.Equal(t, charged, w.Effects("o"))

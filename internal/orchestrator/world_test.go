@@ -70,7 +70,7 @@ type fault func(n int, w http.ResponseWriter, r *http.Request, deliver func(http
 func newWorld(t *testing.T) *world {
 	w := &world{Shop: testnode.New(t), faults: map[string]fault{}, calls: map[string][]received{}}
 	require.NoError(t, inbox.Migrate(t.Context(), w.Store.Pool))
-	w.exec("CREATE TABLE effects (n serial, order_id text, effect text)")
+	w.Exec("CREATE TABLE effects (n serial, order_id text, effect text)")
 	secret, err := w.Sagas.Secret(t.Context(), w.Merchant, store.System)
 	require.NoError(t, err)
 	barrier, err := inbox.NewBarrier(w.Store.Pool, secret)
@@ -163,11 +163,6 @@ func once(f fault) fault {
 		}
 		f(n, w, r, deliver)
 	}
-}
-
-func (w *world) exec(sql string, args ...any) {
-	_, err := w.Store.Pool.Exec(w.T.Context(), sql, args...)
-	require.NoError(w.T, err)
 }
 
 // done lists what the services did for an order.

@@ -15,6 +15,7 @@ import (
 	"github.com/semel/semel/internal/processor/wire"
 	"github.com/semel/semel/internal/sandbox"
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/testenv"
 	"github.com/semel/semel/internal/testnode"
 )
 
@@ -58,7 +59,7 @@ func TestTheSandboxCommandSurvivesAKill(t *testing.T) {
 		command := exec.Command(testnode.Binary(t), append([]string{"sandbox", "--listen", listen, "--data-dir", dir}, more...)...)
 		return startServer(t, command, "listening on http://"), command
 	}
-	address, process := start("127.0.0.1:0")
+	address, process := start(testenv.FreeAddr(t))
 	restart := func(more ...string) {
 		require.NoError(t, process.Process.Kill())
 		_ = process.Wait()

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel/semel/internal/payment"
@@ -57,7 +56,6 @@ func TestNetworkCancellationLeavesNoMoneyTaken(t *testing.T) {
 		}
 		trap.Release()
 		o.awaitStatus(payment.StatusCanceled)
-		effects := o.shop.Effects(o.name)
 		undone := []string{authorized, captured, "refund 1000"}
 		if len(more) > 0 {
 			undone = []string{authorized, "void 1000"}
@@ -65,7 +63,8 @@ func TestNetworkCancellationLeavesNoMoneyTaken(t *testing.T) {
 		if o.kind == "stripe" && fault == sandbox.HoldRequest {
 			undone = []string{} // The intent was cancelled before its confirmation arrived.
 		}
-		require.Equal(o.T, undone, effects)
+		o.await(func(payment.View) bool { return len(o.shop.Effects(o.name)) >= len(undone) })
+		o.expectEffects(undone...)
 	}
 	newShop(t, lost, store.Policy{OnTimeout: "cancel"}, "--processor-timeout=1s").runAll(t, map[string]func(*order){
 		"a charge that lands after the void": func(o *order) { abandon(o, sandbox.HoldRequest) },
@@ -77,13 +76,6 @@ func TestNetworkCancellationLeavesNoMoneyTaken(t *testing.T) {
 			o.skipIf(o.noLookUp, "way to keep its webhook from winning the race")
 			abandon(o, sandbox.DropReply)
 		},
-	})
-}
-
-func (s *shop) awaitNoticesApplied() {
-	testnode.Eventually(s.T, "every stored event is applied", func() bool {
-		waiting, err := store.QueryOne(s.T.Context(), s.Store.Pool, pgx.RowTo[int], "SELECT count(*) FROM semel.outbox WHERE kind = 'notice'")
-		return err == nil && waiting == 0
 	})
 }
 
@@ -107,14 +99,14 @@ func TestWebhooksCountOnceInAnyOrder(t *testing.T) {
 			webhooks := s.Sandbox.TakeWebhooks()
 			for _, webhook := range slices.Backward(webhooks) {
 				expectStatus(t, webhook, http.StatusOK)
-				s.awaitNoticesApplied()
+				s.AwaitNotices()
 			}
 			var copies sync.WaitGroup
 			for _, webhook := range slices.Repeat(webhooks, 8) {
 				copies.Go(func() { expectStatus(t, webhook, http.StatusOK) })
 			}
 			copies.Wait()
-			s.awaitNoticesApplied()
+			s.AwaitNotices()
 
 			view, disputes := o.awaitStatus(payment.StatusCaptured), 1
 			if v.noDisputes {
@@ -144,7 +136,7 @@ func TestAnUnsignedTossEventProvesNothing(t *testing.T) {
 	forged := s.Sandbox.TakeWebhooks()[0]
 	forged.Body = []byte(strings.Replace(string(forged.Body), "WAITING_FOR_DEPOSIT", "DONE", 1))
 	expectStatus(t, forged, http.StatusOK)
-	s.awaitNoticesApplied()
+	s.AwaitNotices()
 	require.Zero(t, o.awaitStatus(payment.StatusProcessing).AmountCaptured)
 }
 

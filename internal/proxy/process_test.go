@@ -17,9 +17,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel/semel/idempotency"
-	"github.com/semel/semel/internal/localdb"
 	"github.com/semel/semel/internal/testdb"
 	"github.com/semel/semel/internal/testdynamo"
+	"github.com/semel/semel/internal/testenv"
 	"github.com/semel/semel/internal/testnode"
 	"github.com/semel/semel/internal/testredis"
 	"github.com/semel/semel/keyring"
@@ -65,10 +65,7 @@ func (p process) settle(t *testing.T, key string) (got reply) {
 }
 
 func postgresSite(t *testing.T) site {
-	database, err := localdb.Start(t.Context(), t.TempDir(), testdb.Options())
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = database.Stop() })
-	return site{"SEMEL_STORE=" + database.URL(), "SEMEL_ENCRYPTION_KEYS=" + keyring.Generate()}
+	return site{"SEMEL_STORE=" + testdb.Private(t).URL(), "SEMEL_ENCRYPTION_KEYS=" + keyring.Generate()}
 }
 
 func TestKilledProxyLeavesAnUnknownOutcomeThatAnOperatorCanRelease(t *testing.T) {
@@ -131,17 +128,17 @@ func TestFrozenProxyCannotOverwriteItsSuccessorsAnswer(t *testing.T) {
 	a, b := s.start(t, u, "--resume"), s.start(t, u, "--resume")
 	go func() { stale <- post(t, a.url, "k") }()
 	<-arrived
-	require.NoError(t, a.Process.Signal(syscall.SIGSTOP))
+	thaw := testenv.Freeze(t, a.Process)
 	require.Equal(t, "call 2", b.settle(t, "k").body)
 	release()
-	require.NoError(t, a.Process.Signal(syscall.SIGCONT))
+	thaw()
 	require.Equal(t, "call 2", (<-stale).body)
 	require.Equal(t, "call 2", post(t, b.url, "k").body)
 }
 
 func TestTerminatedProxyFinishesItsRequestWhileDuplicatesWait(t *testing.T) {
 	t.Parallel()
-	s, metrics := postgresSite(t), "127.0.0.1:"+testredis.FreePort(t)
+	s, metrics := postgresSite(t), testenv.FreeAddr(t)
 	u, arrived, release := held(t)
 	a, b := s.start(t, u, "--lease", "1m"), s.start(t, u, "--metrics-listen", metrics)
 	var all sync.WaitGroup

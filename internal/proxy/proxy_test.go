@@ -16,6 +16,7 @@ import (
 
 	"github.com/semel/semel/idempotency"
 	"github.com/semel/semel/internal/proxy"
+	"github.com/semel/semel/internal/testenv"
 )
 
 // upstream is an API that knows nothing of keys. It answers with the number of the call, unless a test steps in.
@@ -186,16 +187,16 @@ func TestRetryAfterTheUpstreamMayHaveActedIsRefused(t *testing.T) {
 }
 
 func TestRetryRunsIfTheUpstreamWasNeverReached(t *testing.T) {
-	u := newUpstream(t, nil)
-	url := front(t, u)
-	u.Close()
+	address := testenv.FreeAddr(t)
+	late := &httptest.Server{URL: "http://" + address, Config: &http.Server{Handler: newUpstream(t, nil).Config.Handler}}
+	url := front(t, &upstream{Server: late})
 	require.Contains(t, post(t, url, "k").body, proxy.CodeUpstreamUnreachable)
 
-	listener, err := net.Listen("tcp", u.Listener.Addr().String())
+	listener, err := net.Listen("tcp", address)
 	require.NoError(t, err)
-	restarted := &httptest.Server{Listener: listener, Config: &http.Server{Handler: u.Config.Handler}}
-	restarted.Start()
-	defer restarted.Close()
+	late.Listener, late.URL = listener, ""
+	late.Start()
+	defer late.Close()
 	require.Equal(t, "call 1", post(t, url, "k").body)
 }
 

@@ -3,10 +3,8 @@
 package relay_test
 
 import (
-	"context"
 	"fmt"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -26,23 +24,12 @@ import (
 	"github.com/semel/semel/internal/testnode"
 )
 
-func privateCluster(t *testing.T, settings ...string) *localdb.Server {
-	options := testdb.Options()
-	options.TCP = true
-	for _, setting := range settings {
-		name, value, _ := strings.Cut(setting, "=")
-		options.Settings[name] = value
-	}
-	dir, err := os.MkdirTemp("", "semel-test-")
-	require.NoError(t, err)
-	server, err := localdb.Start(context.Background(), dir, options)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = server.Stop() })
-	return server
+func setting(name, value string) func(*localdb.Options) {
+	return func(options *localdb.Options) { options.Settings[name] = value }
 }
 
 func TestDebeziumAndTheRelayPublishTheSameRecords(t *testing.T) {
-	broker, cluster := testkafka.Start(t, "semel.payment", "ours.payment"), privateCluster(t)
+	broker, cluster := testkafka.Start(t, "semel.payment", "ours.payment"), testdb.Private(t)
 	r := rig{Shop: testnode.NewOn(t, cluster.URL(), sandbox.Options{}), brokers: []string{broker.Addr}}
 	node := r.Start()
 	commit := func(round string) {
@@ -81,7 +68,7 @@ func TestDebeziumAndTheRelayPublishTheSameRecords(t *testing.T) {
 }
 
 func TestFollowsTheTableWhereWALLevelIsNotLogical(t *testing.T) {
-	r := newRig(testnode.NewOn(t, privateCluster(t, "wal_level=replica").URL(), sandbox.Options{}))
+	r := newRig(testnode.NewOn(t, testdb.Private(t, setting("wal_level", "replica")).URL(), sandbox.Options{}))
 	r.start()
 	r.Emit(r.Merchant, 5, "payment.authorized", "payment.captured")
 	require.Equal(t, r.Payloads(r.Merchant), r.published())
@@ -89,7 +76,7 @@ func TestFollowsTheTableWhereWALLevelIsNotLogical(t *testing.T) {
 }
 
 func TestSurvivesAnInvalidatedSlotAndACrashOfTheDatabase(t *testing.T) {
-	cluster := privateCluster(t, "max_slot_wal_keep_size=1MB")
+	cluster := testdb.Private(t, setting("max_slot_wal_keep_size", "1MB"))
 	r := newRig(testnode.NewOn(t, cluster.URL(), sandbox.Options{}))
 	r.Emit(r.Merchant, 2, "payment.captured")
 	stop := r.start()
@@ -97,8 +84,8 @@ func TestSurvivesAnInvalidatedSlotAndACrashOfTheDatabase(t *testing.T) {
 	stop()
 	testnode.Eventually(t, "the slot is invalidated", func() bool {
 		r.Emit(r.Merchant, 2, "payment.captured")
-		r.exec(`SELECT pg_switch_wal()`)
-		r.exec(`CHECKPOINT`)
+		r.Exec(`SELECT pg_switch_wal()`)
+		r.Exec(`CHECKPOINT`)
 		return r.status().SlotLost
 	})
 	r.start()
@@ -114,10 +101,13 @@ func TestSurvivesAnInvalidatedSlotAndACrashOfTheDatabase(t *testing.T) {
 }
 
 func TestHoldsBackACommitThatWaitsForItsStandby(t *testing.T) {
-	r := newRig(testnode.NewOn(t, privateCluster(t).URL(), sandbox.Options{}))
+	r := newRig(testnode.NewOn(t, testdb.Private(t).URL(), sandbox.Options{}))
 	standbys := func(names string) {
-		r.exec(`ALTER SYSTEM SET synchronous_standby_names = '` + names + `'`)
-		r.exec(`SELECT pg_reload_conf()`)
+		r.Exec(`ALTER SYSTEM SET synchronous_standby_names = '` + names + `'`)
+		r.Exec(`SELECT pg_reload_conf()`)
+		// Commits follow the setting once the checkpointer has read it.
+		r.Await("pg_settings WHERE name = 'synchronous_standby_names' AND setting = '" + names + "'")
+		r.Exec(`CHECKPOINT`)
 	}
 	// The relay's own connections do not wait, so that only its check can hold the event back.
 	impatient, err := app.Open(t.Context(), app.Config{DatabaseURL: r.Config.DatabaseURL + "&synchronous_commit=local", EncryptionKeys: r.Config.EncryptionKeys}, app.ProcessorConfig{})
@@ -134,11 +124,8 @@ func TestHoldsBackACommitThatWaitsForItsStandby(t *testing.T) {
 			SELECT gen_random_uuid(), 2, created_at, merchant, aggregatetype, aggregateid, type, '{}' FROM semel.events`)
 		committed <- err
 	}()
-	testnode.Eventually(t, "the log has carried the waiting commit", func() (sent bool) {
-		require.NoError(t, r.Store.Pool.QueryRow(t.Context(), `SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')
-			AND EXISTS (SELECT FROM pg_stat_replication WHERE sent_lsn >= pg_current_wal_flush_lsn())`).Scan(&sent))
-		return sent
-	})
+	r.Await(`pg_stat_activity WHERE wait_event = 'SyncRep'
+		AND EXISTS (SELECT FROM pg_stat_replication WHERE sent_lsn >= pg_current_wal_flush_lsn())`)
 	require.Never(t, func() bool { return r.fake.PartitionInfo("semel.payment", 0).HighWatermark > 1 }, time.Second, 50*time.Millisecond)
 	standbys("")
 	require.NoError(t, <-committed)
@@ -163,7 +150,7 @@ func TestFeedAndRelaySkipNothingAfterDumpAndRestore(t *testing.T) {
 	stop()
 
 	restored := *r.Shop
-	restored.Config.DatabaseURL = privateCluster(t).URL()
+	restored.Config.DatabaseURL = testdb.Private(t).URL()
 	run(restore, "--no-owner", "-d", restored.Config.DatabaseURL, file)
 	var err error
 	restored.App, err = app.Open(t.Context(), restored.Config, app.ProcessorConfig{})

@@ -16,7 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/semel/semel/internal/feed"
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/store"
 )
@@ -182,7 +182,7 @@ func (l *logReader) insert(ctx context.Context, row []*pglogrepl.TupleDataColumn
 // does, and a failover in between would undo it.
 func (l *logReader) awaitVisible(ctx context.Context, merchant int32, position int64) (err error) {
 	for pause := time.Duration(0); l.visible.Positions[merchant] < position; pause = min(2*pause+time.Millisecond, time.Second) {
-		if !feed.Sleep(ctx, pause) {
+		if !backoff.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
 		if l.visible, err = l.heads(ctx, l.visible); err != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/semel/semel/internal/feed"
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -252,7 +252,7 @@ func (p *publisher) followTable(ctx context.Context) (err error) {
 		if err := p.catchUp(ctx, heads.Positions); err != nil {
 			return err
 		}
-		if p.checkpoint(); !feed.Sleep(ctx, pause) {
+		if p.checkpoint(); !backoff.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
 	}

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel/semel/internal/backoff"
-	"github.com/semel/semel/internal/feed"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -64,7 +63,7 @@ func Run(ctx context.Context, s *store.Store, config Config) error {
 	r := &relay{Config: config, store: s, holder: rand.Int64()}
 	defer r.release(ctx)
 	go r.measure(ctx)
-	for failures, standingBy, pause := 0, false, time.Duration(0); feed.Sleep(ctx, pause); {
+	for failures, standingBy, pause := 0, false, time.Duration(0); backoff.Sleep(ctx, pause); {
 		started, err := time.Now(), r.claim(ctx)
 		if err == nil {
 			standingBy, err = false, r.lead(ctx)
@@ -125,7 +124,7 @@ func (r *relay) lead(stop context.Context) error {
 	}
 	defer p.client.Close()
 	group.Go(func() error {
-		for feed.Sleep(ctx, r.RelayLease/4) {
+		for backoff.Sleep(ctx, r.RelayLease/4) {
 			if err := r.claim(ctx); err != nil {
 				return err
 			}

@@ -90,12 +90,6 @@ func (r rig) published() (values []string) {
 	return values
 }
 
-func (r rig) exec(sql string, args ...any) {
-	r.T.Helper()
-	_, err := r.Store.Pool.Exec(r.T.Context(), sql, args...)
-	require.NoError(r.T, err)
-}
-
 func (r rig) lsn(sql string, args ...any) (lsn pglogrepl.LSN) {
 	require.NoError(r.T, r.Store.Pool.QueryRow(r.T.Context(), sql, args...).Scan(&lsn))
 	return lsn
@@ -103,13 +97,6 @@ func (r rig) lsn(sql string, args ...any) (lsn pglogrepl.LSN) {
 
 func (r rig) confirmed() pglogrepl.LSN {
 	return r.lsn(`SELECT confirmed_flush_lsn::text FROM pg_replication_slots WHERE slot_name = $1`, r.status().Slot)
-}
-
-func (r rig) slotIdle() {
-	testnode.Eventually(r.T, "the slot is let go", func() (idle bool) {
-		require.NoError(r.T, r.Store.Pool.QueryRow(r.T.Context(), `SELECT NOT active FROM pg_replication_slots WHERE slot_name = $1`, r.status().Slot).Scan(&idle))
-		return idle
-	})
 }
 
 func TestBackfillsThenStreamsInCommitOrderAndHandsOver(t *testing.T) {
@@ -178,9 +165,9 @@ func TestRepairsFromTheTableWhatTheSlotHasLost(t *testing.T) {
 		stop := r.start()
 		require.Equal(t, r.Payloads(r.Merchant), r.published())
 		stop()
-		r.slotIdle()
+		r.Await("pg_replication_slots WHERE NOT active AND slot_name = $1", r.status().Slot)
 		r.Emit(r.Merchant, 3, "payment.captured")
-		r.exec(loss.sql, r.status().Slot)
+		r.Exec(loss.sql, r.status().Slot)
 		r.Emit(r.Merchant, loss.later, "payment.captured")
 	}
 	stop := r.start()
@@ -190,15 +177,13 @@ func TestRepairsFromTheTableWhatTheSlotHasLost(t *testing.T) {
 	slot := r.status().Slot
 	require.NoError(t, relay.Drop(t.Context(), r.Store, "main"))
 	require.Zero(t, r.status())
-	var left int
-	require.NoError(t, r.Store.Pool.QueryRow(t.Context(), `SELECT count(*) FROM pg_replication_slots WHERE slot_name = $1`, slot).Scan(&left))
-	require.Zero(t, left)
+	require.Zero(t, r.Count("pg_replication_slots WHERE slot_name = $1", slot))
 }
 
 func TestFollowsTheTableWithoutTheRightToReplicate(t *testing.T) {
 	t.Parallel()
 	r := newRig(testnode.New(t))
-	r.exec(`DO $$ BEGIN CREATE ROLE unprivileged LOGIN; EXCEPTION WHEN duplicate_object THEN NULL; END $$`)
+	r.Exec(`DO $$ BEGIN CREATE ROLE unprivileged LOGIN; EXCEPTION WHEN duplicate_object THEN NULL; END $$`)
 	address, err := url.Parse(r.Config.DatabaseURL)
 	require.NoError(t, err)
 	query := address.Query()

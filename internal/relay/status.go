@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/semel/semel/internal/feed"
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -66,7 +66,7 @@ func Statuses(ctx context.Context, s *store.Store) ([]Status, error) {
 }
 
 func (r *relay) measure(ctx context.Context) {
-	for pause := time.Duration(0); feed.Sleep(ctx, pause); pause = 2 * time.Second {
+	for pause := time.Duration(0); backoff.Sleep(ctx, pause); pause = 2 * time.Second {
 		statuses, _ := Statuses(ctx, r.store) // The store logs an outage.
 		for _, status := range statuses {
 			if status.Name == r.RelayName {

@@ -21,9 +21,9 @@ var (
 	databases atomic.Int64
 )
 
-// Options are those of a cheap cluster that is erased even if the test binary is killed. It survives SIGKILL, but
+// cheap is a cluster that is erased even if the test binary is killed. It survives SIGKILL, but
 // not a power cut.
-func Options() localdb.Options {
+func cheap() localdb.Options {
 	return localdb.Options{Temporary: true, Settings: map[string]string{
 		"fsync": "off", "full_page_writes": "off", "shared_buffers": "64MB", "wal_buffers": "4MB",
 		"max_connections": "300", "autovacuum_naptime": "1min", "max_replication_slots": "32", "max_wal_senders": "32",
@@ -36,7 +36,7 @@ var cluster = sync.OnceValues(func() (*localdb.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := localdb.Start(context.Background(), dir, Options())
+	server, err := localdb.Start(context.Background(), dir, cheap())
 	started.Store(server)
 	return server, err
 })

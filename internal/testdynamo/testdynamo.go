@@ -10,13 +10,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel/semel/internal/testenv"
-	"github.com/semel/semel/internal/testredis"
 )
 
 // Start runs an empty server until the test ends, and returns its endpoint.
 func Start(t testing.TB) string {
 	t.Helper()
-	port := testredis.FreePort(t)
+	port := testenv.FreePort(t)
 	server := exec.CommandContext(t.Context(), testenv.Need(t, "dynalite"), "--host", "127.0.0.1", "--port", port, "--createTableMs", "0")
 	require.NoError(t, server.Start())
 	t.Cleanup(func() { _ = server.Wait() })

@@ -1,4 +1,4 @@
-// Package testenv finds the outside programs that tests need.
+// Package testenv finds the outside programs that tests need, gives them ports, and freezes them.
 package testenv
 
 import (

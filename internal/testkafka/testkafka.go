@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,6 +22,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/semel/semel/deploy/debezium"
+
+	"github.com/semel/semel/internal/child"
 )
 
 const patience = 3 * time.Minute
@@ -64,7 +65,7 @@ func (p *Process) Start() error {
 	}
 	defer log.Close()
 	p.cmd = exec.Command("java", p.args...)
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = log, log, diesWithParent()
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = log, log, child.DiesWithParent()
 	return p.cmd.Start()
 }
 
@@ -90,15 +91,6 @@ type Broker struct {
 	dir  string
 }
 
-// FreeAddr returns a loopback address that nothing listens on.
-func FreeAddr() (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	return listener.Addr().String(), listener.Close()
-}
-
 func writeProperties(path string, properties map[string]string) error {
 	var text strings.Builder
 	for name, value := range properties {
@@ -110,10 +102,10 @@ func writeProperties(path string, properties map[string]string) error {
 // StartBroker starts Kafka with its files in dir. CreateTopics waits until it is ready.
 func StartBroker(dir string, jvmOptions []string) (b *Broker, err error) {
 	b = &Broker{dir: dir}
-	if b.Addr, err = FreeAddr(); err != nil {
+	if b.Addr, err = child.FreeAddr(); err != nil {
 		return nil, err
 	}
-	controller, err := FreeAddr()
+	controller, err := child.FreeAddr()
 	if err != nil {
 		return nil, err
 	}

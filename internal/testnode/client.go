@@ -105,11 +105,9 @@ func (c Client) AwaitStatus(paymentID string, status payment.Status) (view payme
 func (c Client) EventTypes(subject string) (types []string) {
 	c.T.Helper()
 	for _, event := range Decode[struct {
-		Data []struct{ Type, Subject string }
-	}](c.Get("/v1/events?limit=1000").Expect(http.StatusOK)).Data {
-		if event.Subject == subject {
-			types = append(types, event.Type)
-		}
+		Data []struct{ Type string }
+	}](c.Get("/v1/events?limit=1000&subject=" + subject).Expect(http.StatusOK)).Data {
+		types = append(types, event.Type)
 	}
 	return types
 }

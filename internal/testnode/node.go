@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel/semel/internal/app"
+	"github.com/semel/semel/internal/testenv"
 )
 
 // Node is a running `semel serve`, and a client of it under the shop's API key.
@@ -82,12 +83,4 @@ func (n *Node) Kill() {
 }
 
 // Freeze stops a process with SIGSTOP until thaw is called.
-func (n *Node) Freeze() (thaw func()) {
-	require.NoError(n.T, n.process.Process.Signal(syscall.SIGSTOP))
-	// Its threads run on until one of them has been scheduled to take the signal.
-	Eventually(n.T, "the node has stopped", func() bool {
-		pid, _ := syscall.Wait4(n.process.Process.Pid, nil, syscall.WUNTRACED|syscall.WNOHANG, nil)
-		return pid > 0
-	})
-	return func() { require.NoError(n.T, n.process.Process.Signal(syscall.SIGCONT)) }
-}
+func (n *Node) Freeze() (thaw func()) { return testenv.Freeze(n.T, n.process.Process) }

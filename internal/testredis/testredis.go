@@ -4,11 +4,8 @@ package testredis
 
 import (
 	"context"
-	"net"
 	"os"
 	"os/exec"
-	"strconv"
-	"syscall"
 	"testing"
 	"time"
 
@@ -44,19 +41,10 @@ func StartReal(t testing.TB, args ...string) *Server {
 }
 
 func start(t testing.TB, command []string) *Server {
-	s := &Server{t: t, port: FreePort(t), command: command}
+	s := &Server{t: t, port: testenv.FreePort(t), command: command}
 	t.Cleanup(s.Stop)
 	s.Restart()
 	return s
-}
-
-// FreePort returns a loopback port that nothing listens on.
-func FreePort(t testing.TB) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	require.NoError(t, listener.Close())
-	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 }
 
 // Port is the server's TCP port.
@@ -105,9 +93,7 @@ func (s *Server) Freeze() (thaw func()) {
 		s.fake.Lock()
 		return s.fake.Unlock
 	}
-	process := s.process.Process
-	require.NoError(s.t, process.Signal(syscall.SIGSTOP))
-	return func() { _ = process.Signal(syscall.SIGCONT) }
+	return testenv.Freeze(s.t, s.process.Process)
 }
 
 // Flush deletes every key.

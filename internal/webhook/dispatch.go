@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/feed"
 	"github.com/semel/semel/internal/store"
 )
@@ -44,7 +45,7 @@ func (s *Service) Dispatch(ctx context.Context) {
 			slog.Error("cannot dispatch webhooks", "error", err)
 		}
 		due := time.After(dispatchEvery)
-		if !feed.Sleep(ctx, rest) {
+		if !backoff.Sleep(ctx, rest) {
 			return
 		}
 		select {

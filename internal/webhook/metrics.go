@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/semel/semel/internal/feed"
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/telemetry"
 )
 
@@ -26,7 +26,7 @@ var (
 
 // Measure keeps the gauges up to date until ctx ends.
 func (s *Service) Measure(ctx context.Context) {
-	for pause := time.Duration(0); feed.Sleep(ctx, pause); pause = 10 * time.Second {
+	for pause := time.Duration(0); backoff.Sleep(ctx, pause); pause = 10 * time.Second {
 		var (
 			status     string
 			count, age float64

@@ -167,25 +167,20 @@ func TestRedeliveryOfOneEventAndOfARange(t *testing.T) {
 	r.post("/redeliveries", fmt.Sprintf(`{"event":%q}`, parse(t, payloads[0]).ID)).Expect(http.StatusCreated)
 	require.Equal(t, payloads[:1], r.await(1))
 	r.post("/redeliveries", fmt.Sprintf(`{"from":%q,"to":%q}`, from, to)).Expect(http.StatusCreated)
-	testnode.Eventually(t, "the range is done", func() bool { return count(t, shop, "webhook_redeliveries") == 0 })
+	testnode.Eventually(t, "the range is done", func() bool { return shop.Count("semel.webhook_redeliveries") == 0 })
 	for _, body := range []string{"", `{"event":"evt_x"}`, fmt.Sprintf(`{"event":%q}`, parse(t, payloads[2]).ID), fmt.Sprintf(`{"from":%q,"to":%q}`, to, from)} {
 		r.post("/redeliveries", body).ExpectProblem(http.StatusBadRequest, "invalid_request")
 	}
 	require.ElementsMatch(t, slices.DeleteFunc(payloads[:101], func(p string) bool { return strings.Contains(p, "refund") }), r.accepted())
 
 	require.NoError(t, shop.Webhooks.Expire(t.Context(), time.Now().Add(-time.Hour)))
-	require.Equal(t, 51, count(t, shop, "webhook_attempts"))
+	require.Equal(t, 51, shop.Count("semel.webhook_attempts"))
 	r.api.Do(http.MethodDelete, r.path(), "", "").Expect(http.StatusOK)
 	r.api.Get(r.path()).Expect(http.StatusNotFound)
 	testnode.Eventually(t, "nothing is left of the endpoint", func() bool {
 		require.NoError(t, shop.Webhooks.Expire(t.Context(), time.Now().Add(-time.Hour)))
-		return count(t, shop, "webhook_endpoints")+count(t, shop, "webhook_attempts") == 0
+		return shop.Count("semel.webhook_endpoints")+shop.Count("semel.webhook_attempts") == 0
 	})
-}
-
-func count(t *testing.T, shop *testnode.Shop, table string) (n int) {
-	require.NoError(t, shop.Store.Pool.QueryRow(t.Context(), "SELECT count(*) FROM semel."+table).Scan(&n))
-	return n
 }
 
 func TestLiveMerchantReachesLoopbackOnlyWhereAllowed(t *testing.T) {
@@ -223,11 +218,10 @@ func TestStalledWorkersFailureCannotUndoAnothersSuccess(t *testing.T) {
 	})
 	shop.Emit(shop.Merchant, 1, "payment.captured")
 	<-stalled
-	_, err := shop.Store.Pool.Exec(t.Context(), `UPDATE semel.outbox SET due_at = now() WHERE kind = 'webhook'`)
-	require.NoError(t, err)
+	shop.Exec(`UPDATE semel.outbox SET due_at = now() WHERE kind = 'webhook'`)
 	r.await(1)
 	close(released)
 	node.Stop()
-	require.Zero(t, count(t, shop, "webhook_retries"))
-	require.Equal(t, 1, count(t, shop, "webhook_attempts"))
+	require.Zero(t, shop.Count("semel.webhook_retries"))
+	require.Equal(t, 1, shop.Count("semel.webhook_attempts"))
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/processor"
+	"github.com/semel/semel/internal/testenv"
 )
 
 type fixture struct {
@@ -80,9 +81,8 @@ func TestUnusedConnectionsAreClosed(t *testing.T) {
 }
 
 func TestARefusedConnectionMeansNeverSent(t *testing.T) {
-	f := serve(t, nil, nil)
-	f.server.Close()
-	require.Equal(t, payment.NotExecuted, verdict(f.post(t.Context(), "/")))
+	client := connect(t, "http://"+testenv.FreeAddr(t), nil)
+	require.Equal(t, payment.NotExecuted, verdict(client.post(t.Context(), "/")))
 }
 
 func TestTLS(t *testing.T) {

@@ -1,0 +1,42 @@
+package testenv
+
+import (
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/semel/semel/internal/child"
+)
+
+// FreeAddr is child.FreeAddr.
+func FreeAddr(t testing.TB) string {
+	t.Helper()
+	address, err := child.FreeAddr()
+	require.NoError(t, err)
+	return address
+}
+
+// FreePort is child.FreePort.
+func FreePort(t testing.TB) string {
+	t.Helper()
+	port, err := child.FreePort()
+	require.NoError(t, err)
+	return port
+}
+
+// Freeze stops a child process until thaw is called. It waits for that, because the threads run on after SIGSTOP
+// until one of them is scheduled to take it.
+func Freeze(t testing.TB, process *os.Process) (thaw func()) {
+	t.Helper()
+	require.NoError(t, process.Signal(syscall.SIGSTOP))
+	var status syscall.WaitStatus
+	err := error(syscall.EINTR)
+	for err == syscall.EINTR { //nolint:errorlint // A bare errno.
+		_, err = syscall.Wait4(process.Pid, &status, syscall.WUNTRACED, nil)
+	}
+	require.NoError(t, err)
+	require.False(t, status.Exited() || status.Signaled(), "the process has ended")
+	return func() { require.NoError(t, process.Signal(syscall.SIGCONT)) }
+}
