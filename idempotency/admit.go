@@ -5,9 +5,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -18,6 +21,8 @@ const (
 	maxKeyLength = 255
 	// A Content-Length is only a promise, so no more than this is set aside before the bytes come.
 	maxBodyReserve = 2 << 20
+	// These bound the reading of a body that has been refused.
+	maxLinger, maxDiscarded = 5 * time.Second, 64 << 20
 )
 
 // admit works out who asks for what under which key, or refuses the request.
@@ -49,8 +54,7 @@ func (x *exchange) admit() bool {
 
 	x.claim.Body, err = readBody(x.w, x.r, x.config.MaxBody)
 	if tooLarge, is := errors.AsType[*http.MaxBytesError](err); is {
-		detail := fmt.Sprintf("The request body is larger than %d bytes.", tooLarge.Limit)
-		x.refuse(OutcomeTooLarge, problem.New(http.StatusRequestEntityTooLarge, CodeRequestTooLarge, detail))
+		x.refuseTooLarge(tooLarge.Limit)
 		return false
 	} else if err != nil {
 		x.refuse(OutcomeInvalid, invalid("The request body could not be read to its end."))
@@ -62,6 +66,22 @@ func (x *exchange) admit() bool {
 	}
 	x.claim.Fingerprint = fingerprint(x.target, x.r.Header, x.claim.Body, folded)
 	return true
+}
+
+// refuseTooLarge replies at once, and then discards some more of the body. Closing a connection with bytes unread
+// resets it, and a client that is still sending would see that instead of the reason.
+func (x *exchange) refuseTooLarge(limit int64) {
+	refusal := problem.New(http.StatusRequestEntityTooLarge, CodeRequestTooLarge, fmt.Sprintf("The request body is larger than %d bytes.", limit))
+	control := http.NewResponseController(x.w)
+	lingers := x.r.ProtoMajor == 1 && control.SetReadDeadline(time.Now().Add(maxLinger)) == nil
+	if lingers {
+		x.w.Header().Set("Connection", "close")
+		x.w.Header().Set("Content-Length", strconv.Itoa(len(refusal.JSON())))
+	}
+	x.refuse(OutcomeTooLarge, refusal)
+	if lingers && control.Flush() == nil {
+		_, _ = io.CopyN(io.Discard, x.r.Body, maxDiscarded)
+	}
 }
 
 // parseKey reads a key that is bare or an RFC 8941 string. Its errors complete the sentence "The header…".

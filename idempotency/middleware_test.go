@@ -1,9 +1,12 @@
 package idempotency_test
 
 import (
+	"bufio"
 	"errors"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -98,6 +101,21 @@ func TestBadBodyDoesNotUseUpTheKey(t *testing.T) {
 	requireProblem(t, send(guarded, chunked), http.StatusRequestEntityTooLarge, idempotency.CodeRequestTooLarge)
 	requireProblem(t, send(guarded, broken), http.StatusBadRequest, idempotency.CodeInvalidRequest)
 	require.Equal(t, "run 1", send(guarded, request("k", "1234")).Body.String())
+}
+
+func TestClientThatSendsAllBeforeItReadsHearsThatTheBodyIsTooLarge(t *testing.T) {
+	server := httptest.NewServer(newMiddleware(t, idempotency.Config{MaxBody: 4}).Leased(new(script)))
+	defer server.Close()
+	conn, err := net.Dial("tcp", server.Listener.Addr().String())
+	require.NoError(t, err)
+	defer conn.Close()
+	large := request("k", strings.Repeat("x", 16<<20)) // More than the sockets' buffers hold.
+	large.Close = true
+	require.NoError(t, large.Write(conn))
+	reply, err := http.ReadResponse(bufio.NewReader(conn), large)
+	require.NoError(t, err)
+	defer reply.Body.Close()
+	require.Equal(t, http.StatusRequestEntityTooLarge, reply.StatusCode)
 }
 
 func TestReplayHasStatusBodyAndSafeHeadersButNoCookie(t *testing.T) {
