@@ -75,7 +75,7 @@ func Serve(ctx context.Context, config ServeConfig, out io.Writer) error {
 	for _, task := range append(a.tasks, a.Worker.Run, a.keepKeyInUse) {
 		tasks.Go(func() { task(background) })
 	}
-	server, failed := newServer(mux), make(chan error, 1)
+	server, failed := newServer(closeWhen(&draining, mux)), make(chan error, 1)
 	for _, wake := range a.onDrain {
 		server.RegisterOnShutdown(wake)
 	}
@@ -89,7 +89,6 @@ func Serve(ctx context.Context, config ServeConfig, out io.Writer) error {
 	select {
 	case <-ctx.Done():
 		draining.Store(true)
-		server.SetKeepAlivesEnabled(config.DrainDelay == 0)
 		time.Sleep(config.DrainDelay)
 	case err = <-failed:
 	case <-databaseGone:
@@ -106,6 +105,17 @@ func Serve(ctx context.Context, config ServeConfig, out io.Writer) error {
 	a.Engine.Drain(drain)
 	tasks.Wait()
 	return err
+}
+
+// closeWhen ends each connection with its next reply while the node drains. Closing the idle ones instead would lose
+// any request that a load balancer has just put on one.
+func closeWhen(draining *atomic.Bool, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if draining.Load() {
+			w.Header().Set("Connection", "close")
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 func (c *ServeConfig) listen(ctx context.Context) (_ net.Listener, url string, _ error) {
