@@ -27,6 +27,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/semel/semel/internal/backoff"
+	"github.com/semel/semel/internal/writeback"
 )
 
 // ErrInUse means that another process already serves from the data directory.
@@ -138,6 +139,10 @@ func (s *Server) join(ctx context.Context) (err error) {
 	}
 	if err := s.Restart(ctx); err != nil {
 		return err
+	}
+	if s.serving != nil && s.options.Settings["fsync"] != "off" {
+		// PostgreSQL paces its other writes itself, but not those that lengthen a table.
+		go writeback.Trickle(s.dir.path(homeDir, clusterDir, "base"), s.stopping)
 	}
 	if s.options.TCP && s.options.StandbyOf == "" {
 		return s.exec(ctx, "ALTER ROLE "+role+" PASSWORD '"+s.password+"'")

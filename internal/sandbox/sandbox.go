@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"github.com/semel/semel/internal/writeback"
 )
 
 // DefaultKeyRetention is how long the sandbox remembers an idempotency key unless told otherwise.
@@ -74,6 +76,9 @@ func Open(options Options) (*Sandbox, error) {
 		return nil, err
 	}
 	s.open, s.close = context.WithCancel(context.Background())
+	if options.Dir != "" {
+		go writeback.Trickle(options.Dir, s.open.Done())
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, p := range s.payments {
