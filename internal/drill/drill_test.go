@@ -88,7 +88,7 @@ func TestTheDrillCatchesEachMissingSafeguard(t *testing.T) {
 			"verdict := outcome.Verdict\n", "verdict := outcome.Verdict\nif op.Kind == Void && verdict == NotFound { t.voided(); return }\n",
 		}, "the processor keeps what the shop was told"},
 		{"fence", "store/migrations/004_commit.sql", []string{
-			" AND o.fence = j.expected_fence", "", " AND (o.fence = j.expected_fence OR j.expected_fence = 0)", "",
+			" AND o.fence = j.expected_fence", "", " AND j.expected_fence IN (o.fence, 0)", "",
 		}, "no stalled owner's write accepted"},
 	} {
 		t.Run(safeguard.name, func(t *testing.T) {

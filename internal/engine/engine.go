@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/idempotency"
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/outbox"
 	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/store"
@@ -74,18 +75,6 @@ func (e *Engine) Calling() int64 { return e.calling.Load() }
 func (e *Engine) Drain(ctx context.Context) {
 	e.stopping.Store(true)
 	defer e.drivers.stop()
-	for e.driven.Load() > 0 && sleep(ctx, 10*time.Millisecond) {
-	}
-}
-
-// sleep reports whether it slept to the end.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return false
-	case <-timer.C:
-		return true
+	for e.driven.Load() > 0 && backoff.Sleep(ctx, 10*time.Millisecond) {
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/idempotency"
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/money"
 	"github.com/semel/semel/internal/payment"
@@ -309,7 +310,7 @@ func (e *Engine) watch(ctx context.Context, request Request, reply Reply) Reply 
 	ctx, cancel := context.WithDeadline(ctx, request.Deadline)
 	defer cancel()
 	for pause := 5 * time.Millisecond; !reply.decided(); pause = min(2*pause, 200*time.Millisecond) {
-		if reply.Payment.OutOfOurHands(reply.Operation) || !sleep(ctx, pause) {
+		if reply.Payment.OutOfOurHands(reply.Operation) || !backoff.Sleep(ctx, pause) {
 			return reply
 		}
 		if p, err := e.store.Payment(ctx, reply.Payment.Merchant, reply.Payment.ID); err == nil {

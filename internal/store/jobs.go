@@ -94,11 +94,16 @@ func (s *Store) encodeJob(e *encoded, w *JobWrite) {
 		e.add(w.to, id.ID{}, id.ID{}, append(e.spare, job.ID[:]...))
 		return
 	}
+	r := e.newRow().uuid(job.ID).int8(w.expected)
+	if w.to == finishedJobRows {
+		e.add(w.to, job.ID, job.ID, r)
+		return
+	}
 	var sealed []byte
 	if job.Payload != nil {
 		sealed = s.Ring.Seal(job.Payload, job.ID[:])
 	}
-	r := e.newRow().uuid(job.ID).int8(w.expected).int8(job.Fence)
+	r = r.int8(job.Fence)
 	if w.parked == "" {
 		// Rounded up, so that a job is never early.
 		r = r.int8((w.after + time.Millisecond - 1).Milliseconds())

@@ -75,7 +75,7 @@ END $$;
 -- Stores each answer whose claim is open and names the same operation, and returns those operations.
 CREATE FUNCTION idempotency.answer(answers idempotency.answer_row[])
 RETURNS uuid[] LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
-SET enable_nestloop = off SET enable_mergejoin = off SET enable_bitmapscan = off AS $$
+SET enable_hashjoin = on SET enable_nestloop = off SET enable_mergejoin = off SET enable_bitmapscan = off AS $$
 DECLARE
     stored uuid[];
 BEGIN

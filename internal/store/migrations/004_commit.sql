@@ -5,6 +5,8 @@ CREATE TYPE semel.job_write AS (
     id uuid, expected_fence bigint, fence bigint, after_ms bigint, merchant integer, tries integer, leased boolean,
     kind text, parked text, trace text, payload bytea
 );
+-- A fence of 0 takes the job from whoever has it.
+CREATE TYPE semel.job_end AS (id uuid, expected_fence bigint);
 -- In a journal's row, slot indexes the batch's merchants, and nth counts that merchant's rows from 1.
 CREATE TYPE semel.event_write AS (
     slot integer, nth integer, id uuid, aggregatetype text, aggregateid text, type text, payload_tail text
@@ -19,26 +21,43 @@ CREATE TYPE semel.audit_write AS (
 );
 CREATE TYPE semel.statement_write AS (sql text, guard boolean, rows text);
 
+-- Runs other packages' statements, and returns the rows that the first guard to fail has named.
+-- +goose StatementBegin
+CREATE FUNCTION semel.run_statements(statements semel.statement_write[], OUT lost uuid[]) LANGUAGE plpgsql
+SET enable_nestloop = on SET enable_hashjoin = off SET enable_material = off SET enable_memoize = off
+AS $$
+DECLARE
+    statement semel.statement_write;
+BEGIN
+    FOREACH statement IN ARRAY statements LOOP
+        IF statement.guard THEN
+            EXECUTE statement.sql INTO lost USING statement.rows::json;
+            EXIT WHEN cardinality(lost) > 0;
+        ELSE
+            EXECUTE statement.sql USING statement.rows::json;
+        END IF;
+    END LOOP;
+END $$;
+-- +goose StatementEnd
+
 -- Runs the guards, then the writes. At the first guard that some change fails, it names the guard and the losers,
 -- and the caller rolls back. Rows arrive sorted, so that two nodes take their locks in one order.
--- The settings pin index plans, which would otherwise be chosen while the tables are empty and kept.
+-- The settings pin the plans, which would otherwise be chosen while a table is empty and kept. Each join here finds
+-- its table's rows by "id = ANY" and hashes, because a nested loop could take either side as the outer one.
 -- +goose StatementBegin
 CREATE FUNCTION semel.apply_batch(
     claims idempotency.claim_row[], answers idempotency.answer_row[],
     payments semel.payments[], first_states semel.payment_states[], later_states semel.payment_states[],
     put_jobs semel.job_write[], added_jobs semel.job_write[], moved_jobs semel.job_write[],
-    finished_jobs semel.job_write[], nudged_jobs uuid[], statements semel.statement_write[],
+    finished_jobs semel.job_end[], nudged_jobs uuid[], statements semel.statement_write[],
     merchants integer[], events semel.event_write[], entries semel.entry_write[], audits semel.audit_write[],
     OUT guard text, OUT lost uuid[]
 ) LANGUAGE plpgsql
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off
-SET enable_mergejoin = off SET enable_bitmapscan = off SET enable_material = off SET enable_memoize = off
-SET jit = off SET lock_timeout = '5s'
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_nestloop = off
+SET enable_mergejoin = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '5s'
 AS $$
 DECLARE
     epoch text := to_hex(semel.current_epoch());
-    won uuid[];
-    statement semel.statement_write;
     event_heads bigint[];
     entry_heads bigint[];
     audit_heads bigint[];
@@ -56,7 +75,8 @@ BEGIN
         BEGIN
             INSERT INTO semel.payments SELECT * FROM unnest(payments);
         EXCEPTION WHEN unique_violation THEN
-            lost := ARRAY(SELECT n.id FROM unnest(payments) n JOIN semel.payments p USING (order_digest, attempt));
+            lost := ARRAY(SELECT n.id FROM unnest(payments) n
+                WHERE (SELECT true FROM semel.payments p WHERE p.order_digest = n.order_digest AND p.attempt = n.attempt));
             IF cardinality(lost) > 0 THEN RETURN; END IF;
             RAISE;
         END;
@@ -67,29 +87,24 @@ BEGIN
             SET captured = n.captured, refunded = n.refunded, version = n.version, sequence = n.sequence,
                 status = n.status, decided = n.decided, processor_reference = n.processor_reference,
                 progress = n.progress, secrets = n.secrets, in_doubt_since = n.in_doubt_since
-            FROM unnest(later_states) n WHERE s.id = n.id AND s.version = n.version - 1 RETURNING s.id
-        ) SELECT array_agg(id) INTO won FROM written;
-        IF cardinality(won) IS DISTINCT FROM cardinality(later_states) THEN
-            lost := ARRAY(SELECT id FROM unnest(later_states) EXCEPT SELECT unnest(won));
-            RETURN;
-        END IF;
+            FROM unnest(later_states) n
+            WHERE s.id = ANY (ARRAY(SELECT id FROM unnest(later_states))) AND s.id = n.id AND s.version = n.version - 1
+            RETURNING s.id
+        ) SELECT array_agg(id) INTO lost FROM unnest(later_states) WHERE id NOT IN (TABLE written);
+        IF lost IS NOT NULL THEN RETURN; END IF;
     END IF;
     IF first_states IS NOT NULL THEN
         BEGIN
             INSERT INTO semel.payment_states SELECT * FROM unnest(first_states);
         EXCEPTION WHEN unique_violation THEN
-            lost := ARRAY(SELECT id FROM unnest(first_states) JOIN semel.payment_states USING (id));
+            lost := ARRAY(SELECT id FROM semel.payment_states WHERE id = ANY (ARRAY(SELECT id FROM unnest(first_states))));
             RETURN;
         END;
     END IF;
-    FOREACH statement IN ARRAY coalesce(statements, '{}') LOOP
-        IF statement.guard THEN
-            EXECUTE statement.sql INTO lost USING statement.rows::json;
-            IF cardinality(lost) > 0 THEN RETURN; END IF;
-        ELSE
-            EXECUTE statement.sql USING statement.rows::json;
-        END IF;
-    END LOOP;
+    IF statements IS NOT NULL THEN
+        lost := semel.run_statements(statements);
+        IF cardinality(lost) > 0 THEN RETURN; END IF;
+    END IF;
 
     guard := 'fence';
     IF moved_jobs IS NOT NULL THEN
@@ -97,22 +112,19 @@ BEGIN
             UPDATE semel.outbox o
             SET due_at = clock_timestamp() + j.after_ms * interval '1 ms', fence = j.fence, tries = j.tries,
                 leased = j.leased, parked = j.parked, payload = j.payload
-            FROM unnest(moved_jobs) j WHERE o.id = j.id AND o.fence = j.expected_fence RETURNING o.id
-        ) SELECT array_agg(id) INTO won FROM written;
-        IF cardinality(won) IS DISTINCT FROM cardinality(moved_jobs) THEN
-            lost := ARRAY(SELECT id FROM unnest(moved_jobs) EXCEPT SELECT unnest(won));
-            RETURN;
-        END IF;
+            FROM unnest(moved_jobs) j
+            WHERE o.id = ANY (ARRAY(SELECT id FROM unnest(moved_jobs))) AND o.id = j.id AND o.fence = j.expected_fence
+            RETURNING o.id
+        ) SELECT array_agg(id) INTO lost FROM unnest(moved_jobs) WHERE id NOT IN (TABLE written);
+        IF lost IS NOT NULL THEN RETURN; END IF;
     END IF;
     IF finished_jobs IS NOT NULL THEN
         WITH written AS (
             DELETE FROM semel.outbox o USING unnest(finished_jobs) j
-            WHERE o.id = j.id AND (o.fence = j.expected_fence OR j.expected_fence = 0) RETURNING o.id
-        ) SELECT array_agg(id) INTO won FROM written;
-        IF cardinality(won) IS DISTINCT FROM cardinality(finished_jobs) THEN
-            lost := ARRAY(SELECT id FROM unnest(finished_jobs) WHERE expected_fence <> 0 EXCEPT SELECT unnest(won));
-            IF cardinality(lost) > 0 THEN RETURN; END IF;
-        END IF;
+            WHERE o.id = ANY (ARRAY(SELECT id FROM unnest(finished_jobs))) AND o.id = j.id AND j.expected_fence IN (o.fence, 0)
+            RETURNING o.id
+        ) SELECT array_agg(id) INTO lost FROM unnest(finished_jobs) WHERE expected_fence <> 0 AND id NOT IN (TABLE written);
+        IF lost IS NOT NULL THEN RETURN; END IF;
     END IF;
     guard := NULL;
 
@@ -129,9 +141,9 @@ BEGIN
         FROM unnest(added_jobs) ON CONFLICT (id) DO NOTHING;
     END IF;
     IF nudged_jobs IS NOT NULL THEN
-        UPDATE semel.outbox SET due_at = clock_timestamp() WHERE id IN (
+        UPDATE semel.outbox SET due_at = clock_timestamp() WHERE id = ANY (ARRAY(
             SELECT id FROM semel.outbox WHERE id = ANY (nudged_jobs) AND NOT leased AND parked IS NULL
-            FOR UPDATE SKIP LOCKED);
+            FOR UPDATE SKIP LOCKED));
     END IF;
     IF answers IS NOT NULL THEN
         PERFORM idempotency.answer(answers);
@@ -201,7 +213,7 @@ CREATE PROCEDURE semel.commit_batch(
     claims idempotency.claim_row[], answers idempotency.answer_row[],
     payments semel.payments[], first_states semel.payment_states[], later_states semel.payment_states[],
     put_jobs semel.job_write[], added_jobs semel.job_write[], moved_jobs semel.job_write[],
-    finished_jobs semel.job_write[], nudged_jobs uuid[], statements semel.statement_write[],
+    finished_jobs semel.job_end[], nudged_jobs uuid[], statements semel.statement_write[],
     merchants integer[], events semel.event_write[], entries semel.entry_write[], audits semel.audit_write[],
     INOUT guard text DEFAULT NULL, INOUT lost uuid[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
