@@ -5,12 +5,12 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/semel/semel/internal/backoff"
+	"github.com/semel/semel/internal/problem"
 )
 
 const (
@@ -52,13 +52,11 @@ func settle[T any](ctx context.Context, c *Client, req request) (*T, error) {
 		}
 
 		unsettled.Cause = err
-		delay := retryAfter(got.header) + backoff.Delay(tries, firstDelay, longestDelay, rand.Uint64())
+		delay := problem.RetryAfter(got.header.Get("Retry-After")) + backoff.Delay(tries, firstDelay, longestDelay, rand.Uint64())
 		if time.Until(deadline) < delay {
 			return nil, unsettled
 		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, delay) {
 			unsettled.Cause = errors.Join(err, ctx.Err())
 			return nil, unsettled
 		}
@@ -80,15 +78,4 @@ func awaitsBuyer(body []byte) bool {
 		Status PaymentStatus `json:"status"`
 	}
 	return json.Unmarshal(body, &subject) == nil && subject.Status == PaymentStatusRequiresAction
-}
-
-func retryAfter(header http.Header) time.Duration {
-	value := header.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
-		return time.Duration(seconds) * time.Second
-	}
-	if date, err := http.ParseTime(value); err == nil {
-		return max(0, time.Until(date))
-	}
-	return 0
 }

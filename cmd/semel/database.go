@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/app"
+	"github.com/semel/semel/internal/localdb"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -23,6 +24,16 @@ func (f databaseFlags) with(ctx context.Context, work func(*app.App) error) erro
 
 // withProcessors is with for a command that asks processors.
 func (f databaseFlags) withProcessors(ctx context.Context, processors app.ProcessorConfig, work func(*app.App) error) error {
+	if f.DatabaseURL == "" {
+		if err := localdb.CheckExists(f.DataDir); err != nil {
+			return err
+		}
+	}
+	return f.withNew(ctx, processors, work)
+}
+
+// withNew is withProcessors for a command that may be an installation's first, and so makes the built-in database.
+func (f databaseFlags) withNew(ctx context.Context, processors app.ProcessorConfig, work func(*app.App) error) error {
 	a, err := app.Open(ctx, f.Config, processors)
 	if err != nil {
 		return err

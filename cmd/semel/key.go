@@ -13,7 +13,6 @@ import (
 
 func init() {
 	register[keyCommand](groupSetUp, "key", "Create, roll and revoke API keys.")
-	register[resealCommand](groupOperate, "reseal", "Encrypt everything anew under the first encryption key, so that the others can go.")
 }
 
 type keyCommand struct {
@@ -98,23 +97,6 @@ func (c *keyList) Run(ctx context.Context) error {
 				}
 				fmt.Fprintf(w, "%s\t%t\t%s\t%s\n", key.ID, key.ReadOnly, key.CreatedAt.UTC().Format(time.RFC3339), state)
 			}
-		})
-	})
-}
-
-type resealCommand struct {
-	databaseFlags
-	outputFlags
-}
-
-func (c *resealCommand) Run(ctx context.Context) error {
-	return c.with(ctx, func(a *app.App) error {
-		resealed, err := a.Store.Reseal(ctx, operator())
-		if err != nil {
-			return err
-		}
-		return show(c.outputFlags, map[string]int64{"resealed": resealed}, func(w io.Writer) {
-			fmt.Fprintf(w, "Resealed %d values. Only the first key is needed now, but keep the others for older backups.\n", resealed)
 		})
 	})
 }

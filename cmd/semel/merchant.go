@@ -33,7 +33,7 @@ func (c *merchantCreate) Run(ctx context.Context) error {
 	if strings.TrimSpace(c.Name) == "" {
 		return errors.New("the merchant needs a name")
 	}
-	return c.with(ctx, func(a *app.App) error {
+	return c.withNew(ctx, app.ProcessorConfig{}, func(a *app.App) error {
 		merchant, key, err := a.Store.CreateMerchant(ctx, operator(), c.Name, c.Live)
 		if err != nil {
 			return err

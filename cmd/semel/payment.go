@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/semel/semel/internal/app"
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/id"
+	"github.com/semel/semel/internal/pan"
 	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/store"
 )
@@ -77,10 +79,7 @@ func printCase(w io.Writer, p *payment.Payment, history []store.AuditRecord) {
 	for _, op := range c.Operations {
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", op.Kind, op.Money, op.Status, op.Cause)
 	}
-	fmt.Fprintln(w, "\nTIME\tACTOR\tACTION\tDETAIL")
-	for _, record := range history {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%q\n", record.At.Format(time.RFC3339), record.Actor, record.Action, record.Detail)
-	}
+	printHistory(w, history)
 }
 
 type paymentShow struct{ paymentFlags }
@@ -115,26 +114,29 @@ type paymentResolve struct {
 }
 
 func (c *paymentResolve) Run(ctx context.Context) error {
+	if strings.TrimSpace(c.Note) == "" {
+		return errors.New("a note is needed: say how you know")
+	}
 	return c.act(ctx, func(a *app.App, p *payment.Payment) error {
 		if p.Undecided() < 0 {
 			return errors.New("nothing to resolve: the payment is " + string(p.Status()))
 		}
 		_, err := a.Engine.Resolve(ctx, p, operator(), engine.Resolution{
-			Operation: p.Undecided(), Succeeded: c.Outcome == "succeeded", Reference: c.Reference, Note: c.Note,
+			Operation: p.Undecided(), Succeeded: c.Outcome == "succeeded", Reference: c.Reference, Note: pan.Redact(c.Note),
 		})
 		return err
 	})
 }
 
 type paymentDoubtful struct {
-	Limit int `default:"100" help:"How many to list."`
+	Limit uint16 `default:"100" help:"How many to list."`
 	databaseFlags
 	outputFlags
 }
 
 func (c *paymentDoubtful) Run(ctx context.Context) error {
 	return c.with(ctx, func(a *app.App) error {
-		payments, err := a.Store.PaymentsInDoubt(ctx, c.Limit)
+		payments, err := a.Store.PaymentsInDoubt(ctx, int(c.Limit))
 		if err != nil {
 			return err
 		}

@@ -39,7 +39,7 @@ type proxyStoreFlags struct {
 }
 
 func (f proxyStoreFlags) with(ctx context.Context, work func(*proxy.Storage) error) error {
-	storage, err := proxy.Open(ctx, f.StoreConfig)
+	storage, err := proxy.OpenExisting(ctx, f.StoreConfig)
 	if err != nil {
 		return err
 	}

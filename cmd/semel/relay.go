@@ -27,7 +27,7 @@ type relayStart struct {
 
 func (c *relayStart) Run(ctx context.Context) error {
 	c.startLogging()
-	return c.with(ctx, func(a *app.App) error { return a.Relay(ctx, c.Config, c.MetricsListen) })
+	return c.withNew(ctx, app.ProcessorConfig{}, func(a *app.App) error { return a.Relay(ctx, c.Config, c.MetricsListen) })
 }
 
 type relayStatus struct {

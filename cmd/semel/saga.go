@@ -82,10 +82,7 @@ func printSaga(w io.Writer, view saga.View, history []store.AuditRecord) {
 			fmt.Fprintf(w, "%s\t%q\t%s\t%s\t%q\n", attempt.At.Format(time.RFC3339), step.Name, call, attempt.Outcome, attempt.Detail)
 		}
 	}
-	fmt.Fprintln(w, "\nTIME\tACTOR\tACTION\tDETAIL")
-	for _, record := range history {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%q\n", record.At.Format(time.RFC3339), record.Actor, record.Action, record.Detail)
-	}
+	printHistory(w, history)
 }
 
 type sagaShow struct{ sagaFlags }
@@ -141,8 +138,8 @@ func (c *sagaResolve) Run(ctx context.Context) error {
 }
 
 type sagaList struct {
-	Running bool `help:"List those that are under way instead."`
-	Limit   int  `default:"100" help:"How many to list."`
+	Running bool   `help:"List those that are under way instead."`
+	Limit   uint16 `default:"100" help:"How many to list."`
 	databaseFlags
 	outputFlags
 }
@@ -153,7 +150,7 @@ func (c *sagaList) Run(ctx context.Context) error {
 		if c.Running {
 			list = a.Sagas.Running
 		}
-		sagas, err := list(ctx, c.Limit)
+		sagas, err := list(ctx, int(c.Limit))
 		if err != nil {
 			return err
 		}

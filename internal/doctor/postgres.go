@@ -9,6 +9,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/internal/store"
 )
 
 const (
@@ -73,17 +75,12 @@ SELECT json_build_object(
     'now', clock_timestamp()
 )::text FROM wal`
 
-// Querier is a connection or a pool.
-type Querier interface {
-	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
-}
-
 // Postgres checks durability, replication, slots and upkeep.
-func Postgres(ctx context.Context, db Querier) ([]Finding, error) {
-	var text []byte
+func Postgres(ctx context.Context, db store.Querier) ([]Finding, error) {
 	var s server
 	asked := time.Now()
-	if err := db.QueryRow(ctx, serverQuery).Scan(&text); err != nil {
+	text, err := store.QueryOne(ctx, db, pgx.RowTo[[]byte], serverQuery)
+	if err != nil {
 		return nil, err
 	}
 	if err := json.Unmarshal(text, &s); err != nil {

@@ -42,6 +42,9 @@ func TestOneCommandTakesAPaymentOnceAndKeepsItOverSIGKILL(t *testing.T) {
 		}
 		return command, printed
 	}
+	for _, args := range [][]string{{"verify"}, {"payment", "doubtful"}, {"proxy-keys", "list"}} {
+		require.Contains(t, testnode.Run(t, semel(args...)).Stderr, "there is no database", "an empty directory must not pass for a sound one")
+	}
 	address := regexp.MustCompile(`http://\S+`)
 	first, welcome := serve("curl")
 	curl := regexp.MustCompile(`curl -i \S+ -H 'Authorization: Bearer (\S+)' -H 'Idempotency-Key: (\S+)' .* -d '(.*)'`).FindStringSubmatch(welcome)

@@ -20,6 +20,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/semel/semel/internal/problem"
 )
 
 const (
@@ -71,16 +73,7 @@ type Reply struct {
 func (r Reply) OK() bool { return r.Status/100 == 2 }
 
 // RetryAfter is the wait that the reply asks for, or 0.
-func (r Reply) RetryAfter() time.Duration {
-	value := r.Header.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil {
-		return time.Duration(seconds) * time.Second
-	}
-	if at, err := http.ParseTime(value); err == nil {
-		return max(time.Until(at), 0)
-	}
-	return 0
-}
+func (r Reply) RetryAfter() time.Duration { return problem.RetryAfter(r.Header.Get("Retry-After")) }
 
 // Error is a request without an answer. Its text is fit for the merchant: it shows nothing of our own network.
 type Error struct{ cause error }

@@ -124,7 +124,7 @@ func (f *Feed) wake(before, after store.EventHeads) {
 }
 
 var typePattern = regexp.MustCompile(`^(\*|(payment|refund|dispute|saga|discrepancy)\.\*` +
-	`|payment\.(processing|requires_action|unknown|authorized|captured|canceled|failed|late_success|unconfirmed)` +
+	`|payment\.(processing|requires_action|unknown|authorized|captured|canceled|failed|late_success|unconfirmed|parked|(capture|void)_failed)` +
 	`|refund\.(processing|unknown|succeeded|failed)|dispute\.(opened|won|lost)|(saga|discrepancy)\.[a-z_]{1,40})$`)
 
 // CheckTypes refuses a filter that could match nothing, such as another product's payment.succeeded.

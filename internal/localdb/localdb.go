@@ -108,11 +108,18 @@ func Attach(ctx context.Context, dir string) (*Server, error) {
 
 // AttachExisting is Attach for a command that has no use for a new, empty database.
 func AttachExisting(ctx context.Context, dir string) (*Server, error) {
-	dir = cmp.Or(dir, DefaultDir())
-	if !exists(filepath.Join(dir, homeDir)) {
-		return nil, fmt.Errorf("there is no database in %s", dir)
+	if err := CheckExists(dir); err != nil {
+		return nil, err
 	}
 	return Attach(ctx, dir)
+}
+
+// CheckExists fails unless dir has a database, so that a mistyped directory cannot pass for an empty installation.
+func CheckExists(dir string) error {
+	if dir = cmp.Or(dir, DefaultDir()); !exists(filepath.Join(dir, homeDir)) {
+		return fmt.Errorf("there is no database in %s; check --data-dir, and which user you are", dir)
+	}
+	return nil
 }
 
 func use(ctx context.Context, s *Server) (*Server, error) {

@@ -29,6 +29,8 @@ type StoreConfig struct {
 	EncryptionKeys string `group:"Store" placeholder:"KEYS" help:"Comma-separated, each the base64 of 32 bytes; the first encrypts. Required with --store. Prefer the variable: arguments are visible to other users."`
 }
 
+func (c StoreConfig) dataDir() string { return cmp.Or(c.DataDir, localdb.DefaultDir()+"-proxy") }
+
 // Storage is an open store, with whatever runs it.
 type Storage struct {
 	Store idempotency.Store
@@ -46,6 +48,16 @@ func Open(ctx context.Context, config StoreConfig) (*Storage, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// OpenExisting is Open for a command that has no use for a new, empty built-in store.
+func OpenExisting(ctx context.Context, config StoreConfig) (*Storage, error) {
+	if config.Store == "" {
+		if err := localdb.CheckExists(config.dataDir()); err != nil {
+			return nil, err
+		}
+	}
+	return Open(ctx, config)
 }
 
 // Close undoes Open.
@@ -85,7 +97,7 @@ var postgresScheme = regexp.MustCompile(`^postgres(ql)?://`)
 
 // startBuiltIn fills in config. Proxies that name one directory share its PostgreSQL.
 func (s *Storage) startBuiltIn(ctx context.Context, config StoreConfig) (StoreConfig, error) {
-	local, err := localdb.Attach(ctx, cmp.Or(config.DataDir, localdb.DefaultDir()+"-proxy"))
+	local, err := localdb.Attach(ctx, config.dataDir())
 	if err != nil {
 		return config, err
 	}

@@ -9,9 +9,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel/semel/internal/app"
+	"github.com/semel/semel/internal/feed"
 	"github.com/semel/semel/internal/sandbox"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testdb"
@@ -99,6 +101,10 @@ func (s *Shop) verify() {
 	if s.Tampered || s.T.Failed() {
 		return
 	}
+	types, err := store.Query(context.Background(), s.Store.Pool, pgx.RowTo[string], "SELECT DISTINCT type FROM semel.events")
+	require.NoError(s.T, err)
+	require.NoError(s.T, feed.CheckTypes(types), "a filter cannot name one of %v", types)
+
 	report, err := verify.All(context.Background(), s.Store)
 	require.NoError(s.T, err)
 	for _, check := range report.Checks {
