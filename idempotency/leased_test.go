@@ -266,3 +266,38 @@ func TestUnresolvedKeyOutlivesItsRetentionUntilReleased(t *testing.T) {
 		require.Equal(t, "run 2", retry(guarded).Body.String())
 	})
 }
+
+// lagging is a way to a store on which a takeover arrives well after the read that led to it.
+type lagging struct {
+	idempotency.Store
+	resumes atomic.Int32
+	before  func()
+}
+
+func (l *lagging) Resume(ctx context.Context, lease idempotency.Lease, previous [16]byte) (bool, error) {
+	l.resumes.Add(1)
+	l.before()
+	return l.Store.Resume(ctx, lease, previous)
+}
+
+func TestTakeoverOnAnOldReadReplaysTheAnswerThatCameInBetween(t *testing.T) {
+	twoNodes(t, func(t *testing.T, link *flaky, a, _ *idempotency.Middleware) {
+		finish, finished := make(chan struct{}), make(chan struct{})
+		handler := &script{first: func(w http.ResponseWriter, _ *http.Request) {
+			link.cut.Store(true)
+			<-finish
+			_, _ = io.WriteString(w, "first")
+		}}
+		go func() { retry(a.Resumable(handler)); close(finished) }()
+		time.Sleep(time.Minute)
+
+		late := &lagging{Store: link.Store, before: func() {
+			link.cut.Store(false)
+			close(finish)
+			<-finished
+		}}
+		require.Equal(t, "first", retry(newMiddleware(t, idempotency.Config{Store: late}).Resumable(handler)).Body.String())
+		require.EqualValues(t, 1, late.resumes.Load())
+		require.EqualValues(t, 1, handler.runs.Load())
+	})
+}

@@ -18,6 +18,12 @@ func proxied(shop *testnode.Shop) (*dbproxy.Proxy, string) {
 	return proxy, "--database-url=" + proxy.URL
 }
 
+// neverDue is SQL that keeps every node from taking the jobs of a kind.
+func neverDue(kind string) string {
+	return `CREATE FUNCTION never_due() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.due_at = ''infinity''; RETURN NEW; END';
+		CREATE TRIGGER never_due BEFORE INSERT OR UPDATE ON semel.outbox FOR EACH ROW WHEN (NEW.kind = '` + kind + `') EXECUTE FUNCTION never_due()`
+}
+
 // A request is two commits around one call, so there are six places to die in.
 func TestSIGKILLBetweenEveryPairOfStepsLeavesOneEffect(t *testing.T) {
 	shop, survivor := start(t)
@@ -45,8 +51,7 @@ func TestSIGKILLBetweenEveryPairOfStepsLeavesOneEffect(t *testing.T) {
 	}
 	requests := map[string]request{}
 	// The victims take no job from the outbox, so that each trap catches the request it was set for.
-	shop.Exec(`CREATE FUNCTION never_due() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.due_at = ''infinity''; RETURN NEW; END';
-		CREATE TRIGGER never_due BEFORE INSERT OR UPDATE ON semel.outbox FOR EACH ROW WHEN (NEW.kind = 'payment') EXECUTE FUNCTION never_due()`)
+	shop.Exec(neverDue("payment"))
 	for step, pause := range map[string]pause{
 		"before the intent":  atCommit(dbproxy.BeforeCommit, false),
 		"after the intent":   atCommit(dbproxy.AfterCommit, false),
@@ -79,6 +84,28 @@ func TestSIGKILLBetweenEveryPairOfStepsLeavesOneEffect(t *testing.T) {
 		survivor.Settle(r.path, order, r.body).Expect(r.status)
 		require.Equal(t, r.effects, shop.Effects(order), order)
 	}
+}
+
+func TestAKilledNodesKeyIsBusyForOneLeaseAndServesNoOtherRequest(t *testing.T) {
+	t.Parallel()
+	shop := testnode.New(t)
+	doomed, other := shop.StartProcess(), shop.Start()
+	reply := shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.HoldReply, Kind: sandbox.CallAuthorize})
+	inBackground(func() testnode.Response { return doomed.Post(payments, "k", body("o", "pm_ok")) })
+	<-reply.Arrived()
+	doomed.Kill()
+
+	busy := other.Post(payments, "k", body("o", "pm_ok"))
+	require.Contains(t, []int{202, 409}, busy.Status)
+	require.NotEmpty(t, busy.Header.Get("Retry-After"))
+	other.Post(payments, "k", body("o", "pm_decline")).ExpectProblem(422, "idempotency_key_reused")
+	require.Equal(t, 1, shop.Count("semel.outbox WHERE kind = 'payment' AND due_at <= now() + '33 s'"), "the timeout and 3 s")
+
+	shop.EndLeases()
+	first := other.Settle(payments, "k", body("o", "pm_ok")).Expect(201)
+	other.Post(payments, "k", body("o", "pm_decline")).ExpectProblem(422, "idempotency_key_reused")
+	require.Equal(t, first.Body, other.Post(payments, "k", body("o", "pm_ok")).Body)
+	require.Equal(t, charged, shop.Effects("o"))
 }
 
 func TestAStalledOwnerIsTakenOverAndItsWriteRefused(t *testing.T) {

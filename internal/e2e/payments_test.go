@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -130,6 +131,38 @@ func TestAbandonedChallengesAndLapsedHoldsAreVoidedOnce(t *testing.T) {
 	require.Error(t, shop.Sandbox.Authenticate(*challenged.ProcessorReference, true), "the old attempt cannot be paid any more")
 	node.Pay("left", "pm_ok")
 	require.Equal(t, charged, shop.Effects("left"))
+}
+
+func TestAHoldThatLapsesDuringItsCaptureIsCapturedOrVoidedButNotBoth(t *testing.T) {
+	shop, node := start(t)
+	shop.Start()
+	holds := make([]payment.View, 12)
+	for i := range holds {
+		holds[i] = node.Pay(fmt.Sprint(i), "pm_ok", manual)
+	}
+	// The first capture is surely under way when its hold lapses; the others race the two nodes' sweeps.
+	capturing := shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.HoldRequest, Kind: sandbox.CallCapture})
+	inBackground(func() testnode.Response { return node.Post(path(holds[0], "capture"), "k", "") })
+	<-capturing.Arrived()
+	shop.Exec(passTime)
+	voids := 0
+	for i, response := range together(len(holds), func(i int) testnode.Response {
+		if i == 0 {
+			node.Post(path(holds[0], "capture"), "k", "")
+			capturing.Release()
+		}
+		time.Sleep(time.Duration(i) * 10 * time.Millisecond)
+		return node.Settle(path(holds[i], "capture"), "k", "")
+	}) {
+		if i == 0 || response.Status == http.StatusOK {
+			require.Equal(t, charged, shop.Effects(fmt.Sprint(i)))
+			continue
+		}
+		voids++
+		node.AwaitStatus(holds[i].ID, payment.StatusCanceled)
+		require.Equal(t, []string{"authorize 1000", "void 1000"}, shop.Effects(fmt.Sprint(i)))
+	}
+	require.Equal(t, voids, shop.Sandbox.Calls()[sandbox.CallVoid])
 }
 
 func TestListsPageWithoutGapsAndMerchantsSeeOnlyTheirOwn(t *testing.T) {

@@ -59,9 +59,16 @@ func TestAnAuthorizationThatArrivesAfterItsWatchWindowIsStillUndone(t *testing.T
 
 func TestCancelingAPaymentThatNeverArrivedEndsWithNothing(t *testing.T) {
 	shop, node := start(t, shortTimeout)
-	shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.DropRequest, Kind: sandbox.CallAuthorize, Times: 1000})
+	dropping := shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.DropRequest, Kind: sandbox.CallAuthorize, Times: -1})
 	unknown := node.AwaitStatus(node.Post(payments, "k", body("o", "pm_ok", manual)).Expect(202).Payment().ID, payment.StatusUnknown)
 	require.Equal(t, payment.StatusCanceled, node.Settle(path(unknown, "cancel"), "k", "").Expect(200).Payment().Status)
+	calls := shop.Sandbox.Calls()
+	require.Less(t, calls[sandbox.CallVoid]+calls[sandbox.CallLookUp], 30, "retries back off")
+
+	dropping.Release()
+	require.Zero(t, shop.Semel("payment", "recheck", unknown.ID, "--wait=0s").Status)
+	shop.AwaitNotices()
+	node.Stop()
 	require.Empty(t, shop.Effects("o"))
 	require.Zero(t, shop.Count("semel.ledger_entries"))
 }
@@ -98,9 +105,9 @@ func TestPastTheProcessorsKeyRetentionAnOperatorDecides(t *testing.T) {
 	require.Contains(t, shop.Semel("payment", "doubtful").Stdout, unknown.ID)
 	require.Contains(t, shop.Semel("payment", "recheck", unknown.ID, "--wait=0s").Stdout, "payment.recheck")
 
-	resolved := shop.Semel("payment", "resolve", unknown.ID, "--outcome=failed", "--note=support has no record", "--json")
+	resolved := shop.Semel("payment", "resolve", unknown.ID, "--outcome=failed", "--note=support has no record of 4242 4242 4242 4242", "--json")
 	require.Zero(t, resolved.Status, resolved.Stderr)
-	require.True(t, strings.Contains(resolved.Stdout, "support has no record") && strings.Contains(resolved.Stdout, `"operator:`), resolved.Stdout)
+	require.True(t, strings.Contains(resolved.Stdout, "support has no record of [card number]") && strings.Contains(resolved.Stdout, `"operator:`), resolved.Stdout)
 	require.Equal(t, payment.StatusFailed, node.Post(payments, "k", body("o", "pm_ok")).Expect(402).Payment().Status)
 	require.Equal(t, 1, shop.Semel("payment", "resolve", unknown.ID, "--outcome=succeeded", "--note=twice").Status)
 }

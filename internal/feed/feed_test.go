@@ -155,3 +155,32 @@ func TestExpiryWaitsForFollowersUntilTheGraceEnds(t *testing.T) {
 		require.Len(t, shop.Payloads(shop.Merchant), 1, name)
 	}
 }
+
+func TestACommitThatIsHeldUpIsNotSkippedForALaterOne(t *testing.T) {
+	t.Parallel()
+	shop := testnode.New(t)
+	node := shop.Start()
+	shop.Exec(`CREATE FUNCTION hold_up() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END';
+		CREATE CONSTRAINT TRIGGER hold_up AFTER INSERT ON semel.events INITIALLY DEFERRED
+		FOR EACH ROW WHEN (NEW.type = 'payment.failed') EXECUTE FUNCTION hold_up()`)
+	gate, err := shop.Store.Pool.Begin(t.Context())
+	require.NoError(t, err)
+	defer gate.Rollback(t.Context())
+	_, err = gate.Exec(t.Context(), "SELECT pg_advisory_xact_lock(7)")
+	require.NoError(t, err)
+	waiting := func() int {
+		return shop.Count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
+	}
+
+	go node.Post("/v1/payments", "first", testnode.PaymentBody("first", "pm_decline"))
+	testnode.Eventually(t, "the first commit is held up", func() bool { return waiting() > 0 })
+	var later sync.WaitGroup
+	later.Go(func() { shop.Emit(shop.Merchant, 1, "payment.captured") })
+	testnode.Eventually(t, "the later one waits or has passed", func() bool { return waiting() > 1 || shop.Count("semel.events") > 0 })
+	early := read(node.Client, "")
+	require.NoError(t, gate.Rollback(t.Context()))
+	later.Wait()
+
+	shop.Await("semel.events WHERE type = 'payment.failed'")
+	require.Len(t, append(early.Data, read(node.Client, "after="+early.Next).Data...), 2)
+}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -20,13 +21,14 @@ import (
 	"github.com/semel/semel/internal/processor/catalog"
 	"github.com/semel/semel/internal/sandbox"
 	"github.com/semel/semel/internal/statement"
+	"github.com/semel/semel/internal/testnode"
 )
 
 const webhookURL = "https://semel.example/hook"
 
 func (v vendor) adapter(t testing.TB, baseURL string) processor.Adapter {
 	adapter, err := catalog.New(v.kind, processor.Config{
-		BaseURL: baseURL, Secret: v.secret, WebhookSecret: webhookSecret, WebhookURL: webhookURL, Options: v.fast(),
+		BaseURL: baseURL, Secret: v.secret, WebhookSecret: testnode.WebhookSecret, WebhookURL: webhookURL, Options: v.fast(),
 	})
 	require.NoError(t, err)
 	return adapter
@@ -76,6 +78,7 @@ type exchange struct {
 	Target string      `json:"target"`
 	Header http.Header `json:"header"`
 	Body   string      `json:"body"`
+	Status int         `json:"-"`
 	Reply  string      `json:"reply"`
 }
 
@@ -87,9 +90,13 @@ type tap struct {
 	seen []exchange
 }
 
-func newTap(t *testing.T) *tap {
+func newTap(t testing.TB) *tap {
 	box, err := sandbox.Open(sandbox.Options{})
 	require.NoError(t, err)
+	return tapInto(t, box)
+}
+
+func tapInto(t testing.TB, box *sandbox.Sandbox) *tap {
 	tapped, handler := &tap{Sandbox: box}, box.Handler()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -97,12 +104,13 @@ func newTap(t *testing.T) *tap {
 		reply := httptest.NewRecorder()
 		handler.ServeHTTP(reply, r)
 		tapped.mu.Lock()
-		tapped.seen = append(tapped.seen, exchange{r.Method, r.RequestURI, r.Header, string(body), reply.Body.String()})
+		tapped.seen = append(tapped.seen, exchange{r.Method, r.RequestURI, r.Header, string(body), reply.Code, reply.Body.String()})
 		tapped.mu.Unlock()
+		maps.Copy(w.Header(), reply.Header())
 		w.WriteHeader(reply.Code)
 		_, _ = w.Write(reply.Body.Bytes())
 	}))
-	t.Cleanup(func() { server.Close(); _ = box.Close() })
+	t.Cleanup(func() { _ = box.Close(); server.Close() })
 	tapped.url = server.URL
 	return tapped
 }
@@ -224,7 +232,7 @@ func TestSettingsOfTheWrongModeAreRefused(t *testing.T) {
 
 func TestOnlySignedWebhooksAreBelieved(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor, box *tap, adapter processor.Adapter) {
-		for _, secret := range []string{webhookSecret, "abcdef", ""} {
+		for _, secret := range []string{testnode.WebhookSecret, "abcdef", ""} {
 			// The native signer refuses an empty secret, which proves the same.
 			_ = box.Register(sandbox.Endpoint{Face: sandbox.Face(v.kind), URL: webhookURL, Secret: secret, Held: true})
 			call := v.call(payment.Charge, "order"+secret, sandbox.MethodOK)
@@ -235,7 +243,7 @@ func TestOnlySignedWebhooksAreBelieved(t *testing.T) {
 				require.Equal(t, []processor.Notice{{ID: notices[0].ID, Hint: true, Evidence: payment.Evidence{Reference: call.Reference}}}, notices)
 				continue
 			}
-			if secret != webhookSecret {
+			if secret != testnode.WebhookSecret {
 				require.ErrorIs(t, err, processor.ErrUnverified)
 				unset, err := catalog.New(v.kind, processor.Config{BaseURL: box.url, Secret: v.secret, WebhookURL: webhookURL, Options: v.options})
 				require.NoError(t, err)
@@ -259,7 +267,7 @@ func TestOnlySignedWebhooksAreBelieved(t *testing.T) {
 
 func TestEventsAboutOtherPaymentsAreLeftOut(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor, box *tap, adapter processor.Adapter) {
-		require.NoError(t, box.Register(sandbox.Endpoint{Face: sandbox.Face(v.kind), URL: webhookURL, Secret: webhookSecret, Held: true}))
+		require.NoError(t, box.Register(sandbox.Endpoint{Face: sandbox.Face(v.kind), URL: webhookURL, Secret: testnode.WebhookSecret, Held: true}))
 		call := v.call(payment.Charge, "order", sandbox.MethodOK)
 		call.Reference = "till-4-sale-17"
 		open(t, adapter, call)

@@ -20,6 +20,7 @@ import (
 	"github.com/semel/semel/internal/processor/wire"
 	"github.com/semel/semel/internal/sandbox"
 	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testnode"
 )
 
 // Our faces share our mistakes, so these tests hold the adapters against what others wrote.
@@ -28,7 +29,7 @@ import (
 func recordLife(t *testing.T, v vendor) (requests, webhooks []exchange) {
 	box := newTap(t)
 	adapter := v.adapter(t, box.url)
-	require.NoError(t, box.Register(sandbox.Endpoint{Face: sandbox.Face(v.kind), URL: webhookURL, Secret: webhookSecret, Held: true}))
+	require.NoError(t, box.Register(sandbox.Endpoint{Face: sandbox.Face(v.kind), URL: webhookURL, Secret: testnode.WebhookSecret, Held: true}))
 
 	held := v.call(payment.Authorize, "held", sandbox.MethodOK)
 	held.Description, held.Instrument.ReturnURL = "Two teas", "https://shop.example/back"
@@ -78,7 +79,7 @@ func TestTheVendorsSDKsAgree(t *testing.T) {
 		requests, webhooks := recordLife(t, vendorOf(kind))
 		check := exec.CommandContext(t.Context(), python, "testdata/check_with_sdks.py")
 		record := wire.JSON(wire.Object{
-			"kind": wire.JSON(kind), "secret": wire.JSON(webhookSecret), "url": wire.JSON(webhookURL),
+			"kind": wire.JSON(kind), "secret": wire.JSON(testnode.WebhookSecret), "url": wire.JSON(webhookURL),
 			"exchanges": wire.JSON(requests), "webhooks": wire.JSON(webhooks),
 		})
 		check.Stdin = bytes.NewReader(record)

@@ -122,7 +122,7 @@ func TestWebhooksCountOnceInAnyOrder(t *testing.T) {
 	}
 }
 
-func expectStatus(t *testing.T, webhook sandbox.Webhook, want int) {
+func expectStatus(t testing.TB, webhook sandbox.Webhook, want int) {
 	if status, err := webhook.Send(t.Context()); status != want {
 		t.Errorf("a webhook got %d (%v), not %d: %s", status, err, want, webhook.Body)
 	}

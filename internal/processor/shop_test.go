@@ -3,6 +3,7 @@ package processor_test
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/http"
 	"strings"
 	"sync"
@@ -20,8 +21,6 @@ import (
 )
 
 func TestMain(m *testing.M) { testdb.Main(m) }
-
-const webhookSecret = "00112233445566778899aabbccddeeff"
 
 // vendor is what the contract suite must know of a processor.
 type vendor struct {
@@ -53,9 +52,7 @@ func vendorOf(kind string) vendor {
 // fast keeps the default limits from slowing the suite.
 func (v vendor) fast() map[string]string {
 	options := map[string]string{"rate_limit": "10000"}
-	for name, value := range v.options {
-		options[name] = value
-	}
+	maps.Copy(options, v.options)
 	return options
 }
 
@@ -77,27 +74,35 @@ const (
 )
 
 func newShop(t *testing.T, mode webhooks, policy store.Policy, flags ...string) *shop {
-	options := sandbox.Options{SlowBy: 300 * time.Millisecond, LateBy: 500 * time.Millisecond, DebitDelay: time.Hour}
-	s := &shop{Shop: testnode.NewOn(t, testdb.URL(t), options), accounts: map[string]store.Processor{}}
+	s := &shop{Shop: testnode.NewOn(t, testdb.URL(t), sandbox.Options{SlowBy: 300 * time.Millisecond, LateBy: 500 * time.Millisecond, DebitDelay: time.Hour})}
 	s.SetPolicy(policy)
+	s.openAccounts()
+	s.serve(mode, flags...)
+	return s
+}
+
+func (s *shop) openAccounts() {
+	s.accounts = map[string]store.Processor{}
 	for _, v := range vendors {
 		account := store.Processor{ID: store.NewProcessorID(), Merchant: s.Merchant.Number, Kind: v.kind, BaseURL: s.SandboxURL, Options: v.fast()}
 		if v.kind == store.SandboxKind {
 			account = *s.Merchant.Processors[0]
 		}
-		account.Secrets.API, account.Secrets.Webhook = v.secret, webhookSecret
-		require.NoError(t, s.Store.PutProcessor(t.Context(), store.System, account))
+		account.Secrets.API, account.Secrets.Webhook = v.secret, testnode.WebhookSecret
+		require.NoError(s.T, s.Store.PutProcessor(s.T.Context(), store.System, account))
 		s.accounts[v.kind] = account
 	}
+}
+
+func (s *shop) serve(mode webhooks, flags ...string) {
 	s.node = s.Start(flags...)
 	for _, v := range vendors {
 		if account := s.accounts[v.kind]; mode != lost || v.noLookUp {
-			require.NoError(t, s.Sandbox.Register(sandbox.Endpoint{
-				Face: sandbox.Face(v.kind), URL: s.node.URL + account.WebhookPath(), Secret: webhookSecret, Held: mode == held,
+			require.NoError(s.T, s.Sandbox.Register(sandbox.Endpoint{
+				Face: sandbox.Face(v.kind), URL: s.node.URL + account.WebhookPath(), Secret: testnode.WebhookSecret, Held: mode == held,
 			}))
 		}
 	}
-	return s
 }
 
 // order is one order at one processor, named after its test.
@@ -152,6 +157,11 @@ func (o *order) pay(status int, method string, more ...string) payment.View {
 func (o *order) begin(status payment.Status, method string, more ...string) payment.View {
 	o.Helper()
 	o.view = o.Post("/v1/payments", o.name, o.body(method, more...)).Expect(http.StatusAccepted).Payment()
+	return o.awaitAnswer(status)
+}
+
+func (o *order) awaitAnswer(status payment.Status) payment.View {
+	o.Helper()
 	return o.await(func(view payment.View) bool {
 		if view.Status == payment.StatusProcessing && view.ProcessorReference != nil {
 			// Stripe names a payment one request before it tries the method.

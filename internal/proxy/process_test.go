@@ -107,49 +107,60 @@ func TestKilledProxyLeavesAnUnknownOutcomeThatAnOperatorCanRelease(t *testing.T)
 	}
 }
 
-// held is an upstream whose first call answers "first" only once released.
-func held(t *testing.T) (u *upstream, arrived <-chan struct{}, release func()) {
-	here, released := make(chan struct{}), make(chan struct{})
-	u = newUpstream(t, map[int32]http.HandlerFunc{1: func(w http.ResponseWriter, _ *http.Request) {
-		close(here)
+// heldCall is a call to the upstream that is answered only once released.
+type heldCall struct{ arrived, released chan struct{} }
+
+func newHeldCall() heldCall { return heldCall{make(chan struct{}), make(chan struct{})} }
+
+func (c heldCall) answer(t *testing.T, text string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		close(c.arrived)
 		select {
-		case <-released:
+		case <-c.released:
 		case <-t.Context().Done():
 		}
-		_, _ = io.WriteString(w, "first")
-	}})
-	return u, here, func() { close(released) }
+		_, _ = io.WriteString(w, text)
+	}
 }
 
-func TestFrozenProxyCannotOverwriteItsSuccessorsAnswer(t *testing.T) {
+func TestFrozenProxyCanNeitherFreeNorAnswerItsSuccessorsKey(t *testing.T) {
 	t.Parallel()
-	s, stale := postgresSite(t), make(chan reply, 1)
-	u, arrived, release := held(t)
-	a, b := s.start(t, u, "--resume"), s.start(t, u, "--resume")
+	s, first, second := postgresSite(t), newHeldCall(), newHeldCall()
+	u := newUpstream(t, map[int32]http.HandlerFunc{1: first.answer(t, "stale"), 2: second.answer(t, "second")})
+	a, b := s.start(t, u, "--resume"), s.start(t, u, "--resume", "--lease", "1m")
+	stale, successor := make(chan reply, 1), make(chan reply, 1)
 	go func() { stale <- post(t, a.url, "k") }()
-	<-arrived
+	<-first.arrived
 	thaw := testenv.Freeze(t, a.Process)
-	require.Equal(t, "call 2", b.settle(t, "k").body)
-	release()
+	go func() { successor <- b.settle(t, "k") }()
+	<-second.arrived
+
+	close(first.released)
 	thaw()
-	require.Equal(t, "call 2", (<-stale).body)
-	require.Equal(t, "call 2", post(t, b.url, "k").body)
+	require.Contains(t, (<-stale).body, idempotency.CodeKeyInFlight)
+	require.Contains(t, post(t, a.url, "k").body, idempotency.CodeKeyInFlight)
+
+	close(second.released)
+	require.Equal(t, "second", (<-successor).body)
+	require.Equal(t, "second", post(t, a.url, "k").body)
+	require.EqualValues(t, 2, u.calls.Load())
 }
 
 func TestTerminatedProxyFinishesItsRequestWhileDuplicatesWait(t *testing.T) {
 	t.Parallel()
 	s, metrics := postgresSite(t), testenv.FreeAddr(t)
-	u, arrived, release := held(t)
+	first := newHeldCall()
+	u := newUpstream(t, map[int32]http.HandlerFunc{1: first.answer(t, "first")})
 	a, b := s.start(t, u, "--lease", "1m"), s.start(t, u, "--metrics-listen", metrics)
 	var all sync.WaitGroup
 	all.Go(func() { assert.Equal(t, "first", post(t, a.url, "k").body) })
-	<-arrived
+	<-first.arrived
 	require.NoError(t, a.Process.Signal(syscall.SIGTERM))
 	testnode.Eventually(t, "the listener to close", func() bool { return post(t, a.url, "").status == 0 })
 	for range 50 {
 		all.Go(func() { assert.Equal(t, "first", b.settle(t, "k").body) })
 	}
-	release()
+	close(first.released)
 	all.Wait()
 	require.NoError(t, a.Wait())
 	require.EqualValues(t, 1, u.calls.Load())
