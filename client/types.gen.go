@@ -35,6 +35,7 @@ const (
 	DiscrepancyKindMissingInLedger    DiscrepancyKind = "missing_in_ledger"
 	DiscrepancyKindMissingInStatement DiscrepancyKind = "missing_in_statement"
 	DiscrepancyKindStatusMismatch     DiscrepancyKind = "status_mismatch"
+	DiscrepancyKindUnconfirmedPayment DiscrepancyKind = "unconfirmed_payment"
 )
 
 // Valid indicates whether the value is a known member of the DiscrepancyKind enum.
@@ -55,6 +56,8 @@ func (e DiscrepancyKind) Valid() bool {
 	case DiscrepancyKindMissingInStatement:
 		return true
 	case DiscrepancyKindStatusMismatch:
+		return true
+	case DiscrepancyKindUnconfirmedPayment:
 		return true
 	default:
 		return false
@@ -137,6 +140,7 @@ const (
 	ListDiscrepanciesQueryKindMissingInLedger    ListDiscrepanciesQueryKind = "missing_in_ledger"
 	ListDiscrepanciesQueryKindMissingInStatement ListDiscrepanciesQueryKind = "missing_in_statement"
 	ListDiscrepanciesQueryKindStatusMismatch     ListDiscrepanciesQueryKind = "status_mismatch"
+	ListDiscrepanciesQueryKindUnconfirmedPayment ListDiscrepanciesQueryKind = "unconfirmed_payment"
 )
 
 // Valid indicates whether the value is a known member of the ListDiscrepanciesQueryKind enum.
@@ -157,6 +161,8 @@ func (e ListDiscrepanciesQueryKind) Valid() bool {
 	case ListDiscrepanciesQueryKindMissingInStatement:
 		return true
 	case ListDiscrepanciesQueryKindStatusMismatch:
+		return true
+	case ListDiscrepanciesQueryKindUnconfirmedPayment:
 		return true
 	default:
 		return false
@@ -791,7 +797,7 @@ type LineCounts struct {
 	Booked    int64 `json:"booked"`
 	Differing int64 `json:"differing"`
 
-	// Known Imported before, and not counted again.
+	// Known Imported before, perhaps in another kind of report, and not counted again.
 	Known int64 `json:"known"`
 
 	// Matched Tied to a ledger entry.

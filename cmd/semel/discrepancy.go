@@ -53,7 +53,7 @@ func report[Value any](flags reportFlags, value Value, rows iter.Seq[[]string], 
 type discrepancyList struct {
 	merchantFlags
 	Status string `default:"open" enum:"open,closed,resolved,all" help:"open, closed, resolved or all."`
-	Kind   string `default:"" enum:",missing_in_statement,missing_in_ledger,duplicate,amount_mismatch,currency_mismatch,status_mismatch,forgotten_payment,ledger_mismatch" help:"Only this kind."`
+	Kind   string `default:"" enum:",missing_in_statement,missing_in_ledger,duplicate,amount_mismatch,currency_mismatch,status_mismatch,forgotten_payment,ledger_mismatch,unconfirmed_payment" help:"Only this kind."`
 	reportFlags
 }
 

@@ -85,7 +85,7 @@ func spoolUploads() func(http.Handler) http.Handler {
 				problem.Write(w, problem.New(http.StatusServiceUnavailable, idempotency.CodeUnavailable, "Too many statements are being imported. Retry with the same key."))
 				return
 			}
-			file, err := reconcile.Spool()
+			file, err := statement.NewSpool()
 			if err == nil {
 				defer file.Close()
 				r, err = spool(w, r, file)
@@ -99,7 +99,7 @@ func spoolUploads() func(http.Handler) http.Handler {
 	}
 }
 
-func spool(w http.ResponseWriter, r *http.Request, file *os.File) (*http.Request, error) {
+func spool(w http.ResponseWriter, r *http.Request, file *statement.Spool) (*http.Request, error) {
 	tooLarge := problem.New(http.StatusRequestEntityTooLarge, idempotency.CodeRequestTooLarge, "A statement may have up to 1 GiB. Split it, or use semel reconcile.")
 	switch {
 	case r.ContentLength > maxStatement:
@@ -180,7 +180,7 @@ func (s *Server) listStatements(ctx context.Context, c *call, in *Paging) (list[
 func (s *Server) listDiscrepancies(ctx context.Context, c *call, in *struct {
 	Paging
 	Status    string `query:"status" enum:"open,closed,resolved"`
-	Kind      string `query:"kind" enum:"missing_in_statement,missing_in_ledger,duplicate,amount_mismatch,currency_mismatch,status_mismatch,forgotten_payment,ledger_mismatch"`
+	Kind      string `query:"kind" enum:"missing_in_statement,missing_in_ledger,duplicate,amount_mismatch,currency_mismatch,status_mismatch,forgotten_payment,ledger_mismatch,unconfirmed_payment"`
 	PaymentID string `query:"payment_id" maxLength:"64"`
 },
 ) (list[reconcile.Discrepancy], error) {

@@ -135,6 +135,9 @@ func (e *Engine) describe(change *store.Change, s *step, result payment.Result) 
 		default:
 			change.Events = append(change.Events, store.NewEvent(head, p.View().WithoutSecrets()))
 		}
+		if event.Type == "payment.unconfirmed" && e.Unconfirmed != nil {
+			e.Unconfirmed(change, s.account.Merchant, p)
+		}
 	}
 	for _, answer := range result.Answers {
 		change.Answers = append(change.Answers, store.Answer{

@@ -45,6 +45,9 @@ type Config struct {
 
 // Engine is safe for concurrent use.
 type Engine struct {
+	// Unconfirmed may add to the commit of a success that could not be looked up after a restore or a promotion.
+	Unconfirmed func(*store.Change, *store.Merchant, *payment.Payment)
+
 	store    *store.Store
 	config   Config
 	worker   *outbox.Worker

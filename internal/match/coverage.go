@@ -29,7 +29,7 @@ type Terms struct {
 
 // Span gathers the times of a statement's lines.
 type Span struct {
-	First, Last time.Time
+	Edges
 	// oldest and newest are the booking times of the entries that its lines matched.
 	oldest, newest time.Time
 	// precision is the finest unit in which a line gave its time.
@@ -37,13 +37,15 @@ type Span struct {
 	zoneSlack time.Duration
 }
 
-// Observe takes a line's time, and the booking time of the entry that it matched, or zero.
-func (s *Span) Observe(line *statement.Line, bookedAt time.Time) {
-	widen(&s.oldest, &s.newest, bookedAt)
+// ObserveMatch takes the booking time of the entry that a line matched, or zero.
+func (s *Span) ObserveMatch(bookedAt time.Time) { Widen(&s.oldest, &s.newest, bookedAt) }
+
+// Observe takes a line's time.
+func (s *Span) Observe(line *statement.Line) {
 	if line.Time.IsZero() {
 		return
 	}
-	widen(&s.First, &s.Last, line.Time)
+	s.add(line.Time)
 	precision := time.Second
 	if line.DateOnly {
 		precision = day
@@ -58,7 +60,8 @@ func (s *Span) Observe(line *statement.Line, bookedAt time.Time) {
 	}
 }
 
-func widen(first, last *time.Time, at time.Time) {
+// Widen moves first and last so that they hold at, unless that is zero.
+func Widen(first, last *time.Time, at time.Time) {
 	if !at.IsZero() && (first.IsZero() || at.Before(*first)) {
 		*first = at
 	}

@@ -33,7 +33,7 @@ func TestCapturesASecondEitherSideOfADaylightSavingDayAreNotMissing(t *testing.T
 	} {
 		var span match.Span
 		for _, at := range []time.Time{start.Add(time.Second), end.Add(-time.Second)} {
-			span.Observe(new(listed(at)), at)
+			observe(&span, new(listed(at)), at)
 		}
 		coverage := span.Coverage(statement.Processor, match.Terms{})
 		require.False(t, covers(coverage, start.Add(-time.Second)), name)
@@ -46,9 +46,9 @@ func TestCapturesASecondEitherSideOfADaylightSavingDayAreNotMissing(t *testing.T
 func TestABatchVouchesOnlyForWhatIsOlderThanTheDelay(t *testing.T) {
 	var span match.Span
 	for _, at := range []time.Time{march, march.Add(2 * day)} {
-		span.Observe(&statement.Line{Time: at}, at)
+		observe(&span, &statement.Line{Time: at}, at)
 	}
-	span.Observe(&statement.Line{Time: march.Add(4 * day), Kind: statement.Payout}, time.Time{})
+	observe(&span, &statement.Line{Time: march.Add(4 * day), Kind: statement.Payout}, time.Time{})
 	coverage := span.Coverage(statement.Processor, match.Terms{})
 	require.True(t, covers(coverage, march.Add(day-time.Hour)))
 	require.False(t, covers(coverage, march.Add(day+time.Hour)))
@@ -58,8 +58,8 @@ func TestABatchVouchesOnlyForWhatIsOlderThanTheDelay(t *testing.T) {
 
 func TestAPaymentThatWasBookedLateDoesNotStretchAStatement(t *testing.T) {
 	var span match.Span
-	span.Observe(&statement.Line{Time: march.Add(time.Second)}, march.Add(time.Second))
-	span.Observe(&statement.Line{Time: march.Add(time.Hour)}, march.Add(5*time.Hour))
+	observe(&span, &statement.Line{Time: march.Add(time.Second)}, march.Add(time.Second))
+	observe(&span, &statement.Line{Time: march.Add(time.Hour)}, march.Add(5*time.Hour))
 	require.False(t, covers(span.Coverage(statement.Processor, match.Terms{}), march.Add(2*time.Hour)))
 }
 
@@ -85,4 +85,9 @@ func TestEqualPayoutsTakeOneBankEntryEach(t *testing.T) {
 	require.Equal(t, []string{"po_a", "po_b"}, []string{matched.Arrivals[0].Payout.Name, matched.Arrivals[1].Payout.Name})
 	require.Len(t, matched.Problems, 1)
 	require.Equal(t, []any{match.MissingInStatement, "po_c"}, []any{matched.Problems[0].Problem, matched.Problems[0].Payout.Name})
+}
+
+func observe(span *match.Span, line *statement.Line, bookedAt time.Time) {
+	span.Observe(line)
+	span.ObserveMatch(bookedAt)
 }

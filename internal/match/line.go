@@ -19,7 +19,7 @@ import (
 // Problem is a kind of discrepancy.
 type Problem string
 
-// The last two come from the continuous check, not from statements.
+// The last three do not come from statements.
 const (
 	MissingInStatement Problem = "missing_in_statement"
 	MissingInLedger    Problem = "missing_in_ledger"
@@ -29,6 +29,7 @@ const (
 	StatusMismatch     Problem = "status_mismatch"
 	Forgotten          Problem = "forgotten_payment"
 	LedgerMismatch     Problem = "ledger_mismatch"
+	Unconfirmed        Problem = "unconfirmed_payment"
 )
 
 // State is what has become of a line. The words are stored.
@@ -38,7 +39,7 @@ type State string
 const (
 	// Matched is the line of one ledger entry, or a bank's entry for a payout.
 	Matched State = "matched"
-	// Relisted is matched, but another kind of report does the posting.
+	// Relisted is also in another kind of report, which does the posting.
 	Relisted State = "relisted"
 	// Booked is a fee or a payout.
 	Booked State = "booked"
@@ -62,8 +63,8 @@ type Movement struct {
 	// Amount is signed as a statement signs it.
 	Amount   int64
 	BookedAt time.Time
-	// ListedBy holds the formats whose lines have matched it, and Posted says that one of them posted its fee.
-	ListedBy []statement.Format
+	// ListedBy holds the kinds of report whose lines have matched it, and Posted says that one of them posted its fee.
+	ListedBy []statement.Series
 	Posted   bool
 }
 
@@ -130,7 +131,7 @@ func differs(problem Problem, format string, args ...any) Verdict {
 
 // Matcher judges lines in turn, and remembers which movements they have taken. Its zero value is ready.
 type Matcher struct {
-	listed map[statement.Format]positions
+	listed map[statement.Series]positions
 	posted positions
 }
 
@@ -267,17 +268,17 @@ func (m *Matcher) choose(line *statement.Line, record *Record, candidates []*Mov
 }
 
 func (m *Matcher) taken(line *statement.Line, movement *Movement) bool {
-	return slices.Contains(movement.ListedBy, line.Format) || m.listed[line.Format].has(movement.Position)
+	return slices.Contains(movement.ListedBy, line.Series) || m.listed[line.Series].has(movement.Position)
 }
 
 func (m *Matcher) take(line *statement.Line, movement *Movement) Verdict {
 	if m.listed == nil {
-		m.listed, m.posted = map[statement.Format]positions{}, positions{}
+		m.listed, m.posted = map[statement.Series]positions{}, positions{}
 	}
-	if m.listed[line.Format] == nil {
-		m.listed[line.Format] = positions{}
+	if m.listed[line.Series] == nil {
+		m.listed[line.Series] = positions{}
 	}
-	m.listed[line.Format].add(movement.Position)
+	m.listed[line.Series].add(movement.Position)
 	verdict := Verdict{State: Relisted, Entry: movement.Position, Ours: line.Paid(), BookedAt: movement.BookedAt}
 	if !line.Unsettled && !movement.Posted && !m.posted.has(movement.Position) {
 		m.posted.add(movement.Position)

@@ -63,8 +63,7 @@ func Difference(kind ledger.Kind, ours, theirs money.Money) []Posting {
 	return post(post(nil, kind, -ours.Amount, ours.Currency), kind, theirs.Amount, theirs.Currency)
 }
 
-// ImpliesPayout reports whether a line adds to a payout that its format does not list as a line of its own.
-func ImpliesPayout(line *statement.Line, state State) bool {
-	return (line.Format == statement.TossSettlements || line.Format == statement.SquareTransactions) &&
-		line.Payout != "" && line.Kind != statement.Payout && line.Repeat == 0 && state != Relisted && state != Ignored
+// ImpliesPayouts reports whether a format names the payout of each line, but lists no payout as a line of its own.
+func ImpliesPayouts(format statement.Format) bool {
+	return format == statement.TossSettlements || format == statement.SquareTransactions
 }

@@ -91,4 +91,7 @@ type Listed struct {
 	OrderID   string
 	CreatedAt time.Time
 	Evidence  payment.Evidence
+	// Refunded and Disputed are set where the list has no more than that, and the facts need a look-up.
+	Refunded int64
+	Disputed bool
 }

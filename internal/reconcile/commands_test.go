@@ -112,3 +112,7 @@ func TestAPullFollowsEveryPage(t *testing.T) {
 	require.Empty(t, pulled[0].Warnings)
 	require.EqualValues(t, 1+refunds, pulled[0].Lines.Read-pulled[0].Lines.Booked)
 }
+
+func TestTossIsCheckedAndPulled(t *testing.T) {
+	checkAndPull(t, "toss", "test_sk_1", "KRW", 1005, `,"processor_options":{"customerKey":"c1"}`)
+}

@@ -49,6 +49,7 @@ func (r *Reconciler) Compare(ctx context.Context, merchant *store.Merchant) erro
 			return r.compareEntries(ctx, tx, merchant, fresh)
 		},
 		func(tx pgx.Tx) error { return r.compareLines(ctx, tx, merchant) },
+		func(tx pgx.Tx) error { return r.compareBatches(ctx, tx, merchant, fresh) },
 		func(tx pgx.Tx) error { return r.comparePayouts(ctx, tx, merchant, fresh) },
 		func(tx pgx.Tx) error { return r.conclude(ctx, tx, merchant, fresh) },
 	} {
@@ -121,7 +122,7 @@ func (r *row) finding() finding {
 			Kind: r.verdict.Problem, Level: statement.Processor, Detail: r.verdict.Detail, OrderID: r.OrderID,
 			Ours: r.verdict.Ours, Theirs: r.Paid(), Adjustment: match.Mend(&r.Line, r.verdict),
 			Evidence: Evidence{
-				Time: r.Time, Statement: ledger.StatementPrefix.Format(r.statement), Line: r.Number, LineID: r.ID, Entry: r.verdict.Entry,
+				Time: r.Time.UTC(), Statement: ledger.StatementPrefix.Format(r.statement), Line: r.Number, LineID: r.ID, Entry: r.verdict.Entry,
 				Reference: r.Reference, ProcessorReference: cmp.Or(r.PaymentID, r.ChargeID, r.OperationID), Payout: r.Payout, Text: r.Text,
 			},
 		},
@@ -219,22 +220,30 @@ func reclaim(ctx context.Context, tx pgx.Tx, merchant *store.Merchant, unlisted 
 	if err != nil {
 		return nil, err
 	}
-	var sums postings
-	var keys [][16]byte
 	reclaimed := map[string]bool{}
 	for _, line := range lines {
-		sums.addLine(line, match.Outside, -1)
-		keys, reclaimed[cmp.Or(line.PaymentID, line.ChargeID, line.OperationID, line.OrderID)] = append(keys, line.key), true
+		reclaimed[cmp.Or(line.PaymentID, line.ChargeID, line.OperationID, line.OrderID)] = true
 	}
 	for i := range unlisted {
 		if !reclaimed[names[i]] {
 			rest = append(rest, unlisted[i])
 		}
 	}
-	if _, err := tx.Exec(ctx, "UPDATE semel.statement_lines SET state = 'differs' WHERE key = ANY ($1)", keys); err != nil {
-		return nil, err
+	return rest, reopen(ctx, tx, merchant.Number, lines)
+}
+
+// reopen takes back what lines that were set aside have posted, and leaves them to rematch.
+func reopen(ctx context.Context, tx pgx.Tx, merchant int32, outside []*row) error {
+	var sums postings
+	var keys [][16]byte
+	for _, line := range outside {
+		sums.addLine(line, match.Outside, -1)
+		keys = append(keys, line.key)
 	}
-	return rest, sums.queue(ctx, tx, merchant.Number)
+	if _, err := tx.Exec(ctx, "UPDATE semel.statement_lines SET state = 'differs' WHERE key = ANY ($1)", keys); err != nil {
+		return err
+	}
+	return sums.queue(ctx, tx, merchant)
 }
 
 var takePostings = &store.Statement{Guard: true, SQL: `
@@ -246,7 +255,7 @@ var takePostings = &store.Statement{Guard: true, SQL: `
 func (r *Reconciler) conclude(ctx context.Context, tx pgx.Tx, merchant *store.Merchant, fresh []listing) error {
 	err := r.closeWhere(ctx, tx, merchant, fromEntries, `(
 		SELECT true FROM semel.statement_lines l WHERE l.merchant = $1 AND l.entry = d.entry AND (NOT l.unsettled OR d.unsettled) LIMIT 1)`)
-	if err != nil {
+	if err = cmp.Or(err, r.closeConfirmed(ctx, tx, merchant)); err != nil {
 		return err
 	}
 	type queued struct {

@@ -13,7 +13,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/semel/semel/internal/books"
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/match"
@@ -50,7 +49,7 @@ type Statement struct {
 // LineCounts says what became of a statement's lines when it was imported.
 type LineCounts struct {
 	Read      int64 `json:"read"`
-	Known     int64 `json:"known" doc:"Imported before, and not counted again."`
+	Known     int64 `json:"known" doc:"Imported before, perhaps in another kind of report, and not counted again."`
 	Matched   int64 `json:"matched" doc:"Tied to a ledger entry."`
 	Booked    int64 `json:"booked" doc:"Fees and payouts."`
 	SetAside  int64 `json:"set_aside" doc:"Not made through Semel, or moving no money."`
@@ -61,10 +60,11 @@ type LineCounts struct {
 // Import stores and judges a file's lines, all or none. Nothing is posted or reported until Compare, which nodes
 // also run by themselves. A fault in the file is a *statement.Error, and one in the rest of File an *Error.
 func (r *Reconciler) Import(ctx context.Context, merchant *store.Merchant, by store.Actor, file File) (*Statement, error) {
-	im := &importer{Reconciler: r, merchant: merchant, file: file, id: id.New(now()), implied: map[id.ID]*row{}}
+	im := &importer{Reconciler: r, merchant: merchant, file: file, id: id.New(now()), batches: map[batchKey]*batch{}}
 	if file.Processor != "" {
-		if im.account = books.FindProcessor(merchant, file.Processor); im.account == nil {
-			return nil, ambiguousAccount(merchant)
+		var err error
+		if im.account, err = im.accountFor(""); err != nil {
+			return nil, err
 		}
 	}
 	if terms := file.Terms; terms.Delay != nil && *terms.Delay < 0 {
@@ -109,14 +109,21 @@ type importer struct {
 	postings  postings
 	unsettled bool
 	buffer    copyData
-	// implied holds the payouts that lines add up to, each as a line of its own.
-	implied map[id.ID]*row
+	series    []statement.Series
+	batches   map[batchKey]*batch
+	seam      seam
 	// changed numbers some fees, payouts and strangers' payments that were imported before with another amount.
 	changed []int
 	result  Statement
 }
 
-const mostChangedShown = 20
+// processor numbers the account that the file is about, and is 0 for a bank's or a network's.
+func (im *importer) processor() int32 {
+	if im.account == nil || im.result.Level != statement.Processor {
+		return 0
+	}
+	return im.account.Number
+}
 
 // run reads the next lines while the last are stored. It keeps one database process busy and no more, since
 // payments share the server.
@@ -141,7 +148,8 @@ func (im *importer) run(ctx context.Context, tx pgx.Tx) error {
 				return ctx.Err()
 			}
 		}
-		summary, err = statement.Read(ctx, im.file.Content, im.file.Options, func(line statement.Line) error {
+		currencies := func(format statement.Format) ([]money.Currency, error) { return im.currencies(ctx, format) }
+		summary, err = statement.ReadFor(ctx, currencies, im.file.Content, im.file.Options, func(line statement.Line) error {
 			*filling[filled] = newRow(im.merchant.Number, line)
 			if filled++; filled == linesPerChunk {
 				return send()
@@ -174,37 +182,51 @@ func newChunk() []*row {
 	return chunk
 }
 
-func (im *importer) storeChunk(ctx context.Context, tx pgx.Tx, rows []*row) error {
+func (im *importer) storeChunk(ctx context.Context, tx pgx.Tx, rows []*row) (err error) {
 	first := rows[0]
 	if im.result.Level, im.unsettled = first.Level, first.Unsettled; first.Level == statement.Processor {
-		if err := im.chooseAccount(first.Format); err != nil {
+		if im.account, err = im.accountFor(first.Format); err != nil {
 			return err
 		}
 	}
 	if err := markKnown(ctx, tx, rows); err != nil {
 		return err
 	}
+	for _, r := range rows {
+		if im.result.Lines.Read++; r.known {
+			im.result.Lines.Known++
+			im.seam.note(r)
+		}
+		if im.span.Observe(&r.Line); !slices.Contains(im.series, r.Series) {
+			im.series = append(im.series, r.Series)
+		}
+	}
+	return im.storeLines(ctx, tx, rows)
+}
+
+// storeLines judges and stores the lines that are not known, and takes from the others what they add.
+func (im *importer) storeLines(ctx context.Context, tx pgx.Tx, rows []*row) (err error) {
 	fresh, later := slices.DeleteFunc(slices.Clone(rows), func(r *row) bool { return r.known }), amendments{}
 	if err := im.finder.find(ctx, tx, fresh); err != nil {
 		return err
 	}
 	for _, r := range rows {
-		r.statement = im.id
-		if im.result.Lines.Read++; r.known {
-			im.span.Observe(&r.Line, time.Time{})
-			im.result.Lines.Known++
-		} else if err := im.judge(ctx, tx, r); err != nil {
-			return err
+		if r.statement = im.id; !r.known {
+			if err := im.judge(ctx, tx, r); err != nil {
+				return err
+			}
 		}
 		if later.note(r) {
-			im.imply(r)
+			im.addToBatch(r)
 		}
 	}
-	var err error
 	if im.buffer, err = copyLines(ctx, tx, im.merchant.Number, fresh, im.buffer); err != nil {
 		return err
 	}
-	return later.apply(ctx, tx)
+	if len(im.batches) >= linesPerChunk {
+		err = im.storeBatches(ctx, tx)
+	}
+	return cmp.Or(err, later.apply(ctx, tx, im.merchant.Number))
 }
 
 func (im *importer) judge(ctx context.Context, tx pgx.Tx, r *row) error {
@@ -214,114 +236,61 @@ func (im *importer) judge(ctx context.Context, tx pgx.Tx, r *row) error {
 	} else {
 		r.verdict.State = match.Outside
 	}
-	im.span.Observe(&r.Line, r.verdict.BookedAt)
+	im.span.ObserveMatch(r.verdict.BookedAt)
 	if r.Time.IsZero() {
 		r.Time = im.result.ImportedAt
 	}
 	if !r.corrects.IsZero() && r.record == nil && r.Level == statement.Processor && r.verdict.State != match.Differs {
 		r.verdict.State = match.Ignored
-		im.changed = append(im.changed[:min(len(im.changed), mostChangedShown-1)], r.Number)
+		im.changed = shown(im.changed, r.Number)
 	}
 	if r.Kind == statement.Payout && r.verdict.State == match.Booked {
 		if err := im.storePayout(ctx, tx, r); err != nil {
 			return err
 		}
 	}
-	counts := &im.result.Lines
-	if r.Level != statement.Processor {
-		counts.Stored++
-		return nil
-	}
-	im.postings.addLine(r, r.verdict.State, 1)
-	switch r.verdict.State {
-	case match.Matched, match.Relisted:
-		counts.Matched++
-	case match.Booked:
-		counts.Booked++
-	case match.Differs:
-		counts.Differing++
-	default:
-		counts.SetAside++
-	}
+	im.count(r, 1)
 	return nil
 }
 
-// amendments are what a chunk says about lines that were stored before.
-type amendments struct {
-	corrected, paidOut [][16]byte
-	payouts            []string
+// count adds a line that has its verdict to the postings and the counts, or with a sign of -1 takes it out.
+func (im *importer) count(r *row, sign int64) {
+	counts := &im.result.Lines
+	if r.Level != statement.Processor {
+		counts.Stored += sign
+		return
+	}
+	im.postings.addLine(r, r.verdict.State, sign)
+	switch r.verdict.State {
+	case match.Matched, match.Relisted:
+		counts.Matched += sign
+	case match.Booked:
+		counts.Booked += sign
+	case match.Differs:
+		counts.Differing += sign
+	default:
+		counts.SetAside += sign
+	}
 }
 
-// note reports whether the line is new to its payout.
-func (a *amendments) note(r *row) bool {
-	if r.known && r.lacksPayout && r.Payout != "" {
-		a.paidOut, a.payouts = append(a.paidOut, r.key), append(a.payouts, r.Payout)
-		return true
-	}
-	if !r.known && !r.corrects.IsZero() {
-		a.corrected = append(a.corrected, r.corrects)
-		return false
-	}
-	return !r.known
-}
-
-func (a *amendments) apply(ctx context.Context, tx pgx.Tx) error {
-	if a.corrected == nil && a.paidOut == nil {
-		return nil
-	}
-	batch := &pgx.Batch{}
-	batch.Queue(`UPDATE semel.statement_lines SET state = 'superseded', entry = NULL
-		WHERE key = ANY ($1) AND (state = 'differs' OR state = 'outside' AND level <> 'processor')`, a.corrected)
-	batch.Queue(`UPDATE semel.statement_lines l SET payout = n.payout FROM unnest($1::uuid[], $2::text[]) n (key, payout)
-		WHERE l.key = ANY ($1) AND l.key = n.key`, a.paidOut, a.payouts)
-	return tx.SendBatch(ctx, batch).Close()
-}
-
-// chooseAccount takes the account of the format's processor, or else the merchant's only real one, or the sandbox.
-func (im *importer) chooseAccount(format statement.Format) error {
-	if im.account != nil {
-		return nil
-	}
-	var ofFormat, realOnes []*store.Processor
-	for _, account := range im.merchant.Processors {
-		if strings.Contains(string(format), account.Kind) {
-			ofFormat = append(ofFormat, account)
-		} else if account.Kind != store.SandboxKind {
-			realOnes = append(realOnes, account)
-		}
-	}
-	for _, choices := range [][]*store.Processor{ofFormat, realOnes, im.merchant.Processors} {
-		if len(choices) == 1 {
-			im.account = choices[0]
-			return nil
-		} else if len(choices) > 1 {
-			break
-		}
-	}
-	return ambiguousAccount(im.merchant)
-}
-
-func ambiguousAccount(merchant *store.Merchant) error {
-	var choices []string
-	for _, account := range merchant.Processors {
-		choices = append(choices, account.ID+" ("+account.Kind+")")
-	}
-	return &Error{"processor", "name the account that the statement is about; the merchant has " + cmp.Or(strings.Join(choices, ", "), "none")}
+func (im *importer) warn(format string, args ...any) {
+	im.result.Warnings = append(im.result.Warnings, fmt.Sprintf(format, args...))
 }
 
 func (im *importer) finish(ctx context.Context, tx pgx.Tx) error {
-	if err := im.storeImpliedPayouts(ctx, tx); err != nil {
-		return err
+	for _, step := range []func(context.Context, pgx.Tx) error{im.joinSeam, im.storeBatches, im.mergeReports} {
+		if err := step(ctx, tx); err != nil {
+			return err
+		}
 	}
 	if err := im.postings.queue(ctx, tx, im.merchant.Number); err != nil {
 		return err
 	}
-	var processor int32
-	if im.account != nil && im.result.Level == statement.Processor {
-		processor, im.result.Processor = im.account.Number, im.account.ID
+	if im.processor() != 0 {
+		im.result.Processor = im.account.ID
 	}
 	if im.changed != nil {
-		im.result.Warnings = append(im.result.Warnings, fmt.Sprintf("lines such as %v were imported before with another amount, which stands", im.changed))
+		im.warn("lines such as %v were imported before with another amount, which stands", im.changed)
 	}
 	currencies := []money.Currency{}
 	for _, total := range im.result.Totals {
@@ -332,8 +301,9 @@ func (im *importer) finish(ctx context.Context, tx pgx.Tx) error {
 		return err
 	}
 	coverage := im.span.Coverage(im.result.Level, im.file.Terms)
-	_, err = tx.Exec(ctx, "INSERT INTO semel.statements VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, false, $10)",
-		im.merchant.Number, optionalID(im.id), processor, im.result.Level, im.unsettled, currencies, im.span.Last, coverage.From, coverage.To, body)
+	_, err = tx.Exec(ctx, "INSERT INTO semel.statements VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, false, $14)",
+		im.merchant.Number, optionalID(im.id), im.processor(), im.result.Level, im.unsettled, currencies, append([]statement.Series{}, im.series...),
+		im.span.First, im.span.Last, im.span.FirstLines, im.span.LastLines, coverage.From, coverage.To, body)
 	return err
 }
 

@@ -12,9 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel/internal/id"
-	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/match"
-	"github.com/semel/semel/internal/money"
 	"github.com/semel/semel/internal/pan"
 	"github.com/semel/semel/internal/statement"
 )
@@ -31,8 +29,11 @@ type row struct {
 	record         *match.Record
 	verdict        match.Verdict
 
-	// known is true if an earlier import stored the line, and lacksPayout if that one did not name its payout.
-	known, lacksPayout bool
+	twin id.ID
+
+	// earlier is what an earlier import stored under the line's key, and known says that it has the same amount.
+	earlier stored
+	known   bool
 	// corrects is the key of the same line with another amount, from an earlier import.
 	corrects id.ID
 }
@@ -60,24 +61,28 @@ func cut(text string, most int) string {
 func hash(parts ...any) id.ID { return id.Named(fmt.Sprintln(parts...)) }
 
 const copyLinesSQL = `COPY semel.statement_lines (
-	key, statement, payment, entry, at, gross, fee, merchant, processor, number, repeat, unsettled, level, format, kind, state,
-	currency, payout, line_id, paid, paid_currency, reference, operation, order_id, payment_id, charge_id, operation_id, text, refs
+	key, statement, payment, entry, at, gross, fee, merchant, processor, number, repeat, series, utc_offset, date_only, zone_unknown,
+	unsettled, level, kind, state, currency, payout, line_id, paid, paid_currency,
+	format, account, reference, operation, order_id, payment_id, charge_id, operation_id, text, refs
 ) FROM STDIN (FORMAT binary)`
 
 // copyLines stores new lines, and returns its buffer for the next ones.
 func copyLines(ctx context.Context, tx pgx.Tx, merchant int32, rows []*row, c copyData) (copyData, error) {
-	const columns = 29
+	const columns = 34
 	c = c.begin()
 	for _, r := range rows {
+		_, offset := r.Time.Zone()
 		c = c.row(columns).uuid(r.key).uuid(r.statement).uuid(r.payment).optionalInt8(r.verdict.Entry).time(r.Time).int8(r.Gross).int8(r.Fee).
-			int4(merchant).int4(r.processor).int4(int32(r.Number)).int4(int32(r.Repeat)).boolean(r.Unsettled).text(string(r.Level)).
-			text(string(r.Format)).text(string(r.Kind)).text(string(r.verdict.State)).text(string(r.Currency)).text(r.Payout).text(r.ID).
+			int4(merchant).int4(r.processor).int4(int32(r.Number)).int4(int32(r.Repeat)).int4(int32(r.Series)).int4(int32(offset)).
+			boolean(r.DateOnly).boolean(r.ZoneUnknown).boolean(r.Unsettled).text(string(r.Level)).text(string(r.Kind)).
+			text(string(r.verdict.State)).text(string(r.Currency)).text(r.Payout).text(r.ID).
 			optionalInt8(r.Original.Amount).text(string(r.Original.Currency))
 		names := &r.Line
 		if r.verdict.State == match.Matched || r.verdict.State == match.Relisted {
 			names = &nameless
 		}
-		c = c.text(names.Reference).text(names.Operation).text(names.OrderID).text(names.PaymentID).text(names.ChargeID).
+		c = c.text(string(names.Format)).text(cut(pan.Redact(names.Account), longestName)).
+			text(names.Reference).text(names.Operation).text(names.OrderID).text(names.PaymentID).text(names.ChargeID).
 			text(names.OperationID).text(cut(pan.Redact(names.Text), longestText)).texts(redacted(names.References))
 	}
 	c = c.end()
@@ -95,19 +100,21 @@ func redacted(texts []string) (safe []string) {
 }
 
 const selectLines = `
-	SELECT key, statement, coalesce(payment, ` + noID + `), coalesce(entry, 0), at, gross, fee, processor, number, repeat, unsettled,
-	       level, format, kind, state, currency, coalesce(payout, ''), coalesce(line_id, ''), coalesce(paid, 0),
-	       coalesce(paid_currency, ''), coalesce(reference, ''), coalesce(operation, ''), coalesce(order_id, ''),
-	       coalesce(payment_id, ''), coalesce(charge_id, ''), coalesce(operation_id, ''), coalesce(text, ''), refs
+	SELECT key, statement, coalesce(payment, ` + noID + `), coalesce(entry, 0), at, gross, fee, processor, number, repeat, series,
+	       utc_offset, date_only, zone_unknown, unsettled, level, kind, state, currency, coalesce(payout, ''), coalesce(line_id, ''),
+	       coalesce(paid, 0), coalesce(paid_currency, ''), coalesce(twin, ` + noID + `), coalesce(format, ''), coalesce(account, ''),
+	       coalesce(reference, ''), coalesce(operation, ''), coalesce(order_id, ''), coalesce(payment_id, ''), coalesce(charge_id, ''),
+	       coalesce(operation_id, ''), coalesce(text, ''), refs
 	FROM semel.statement_lines `
 
 func scanLine(source pgx.CollectableRow) (*row, error) {
 	var r row
+	var offset int
 	err := source.Scan(raw(&r.key), raw(&r.statement), raw(&r.payment), &r.verdict.Entry, &r.Time, &r.Gross, &r.Fee, &r.processor,
-		&r.Number, &r.Repeat, &r.Unsettled, &r.Level, &r.Format, &r.Kind, &r.verdict.State, &r.Currency, &r.Payout, &r.ID,
-		&r.Original.Amount, &r.Original.Currency, &r.Reference, &r.Operation, &r.OrderID, &r.PaymentID, &r.ChargeID,
-		&r.OperationID, &r.Text, &r.References)
-	r.Time, r.Net = r.Time.UTC(), r.Gross-r.Fee
+		&r.Number, &r.Repeat, &r.Series, &offset, &r.DateOnly, &r.ZoneUnknown, &r.Unsettled, &r.Level, &r.Kind, &r.verdict.State,
+		&r.Currency, &r.Payout, &r.ID, &r.Original.Amount, &r.Original.Currency, raw(&r.twin), &r.Format, &r.Account,
+		&r.Reference, &r.Operation, &r.OrderID, &r.PaymentID, &r.ChargeID, &r.OperationID, &r.Text, &r.References)
+	r.Time, r.Net = r.Time.In(time.FixedZone("", offset)), r.Gross-r.Fee
 	return &r, err
 }
 
@@ -116,67 +123,4 @@ func (r *row) judge(matcher *match.Matcher) {
 	if r.verdict = matcher.Judge(&r.Line, r.record); r.record != nil {
 		r.payment, r.processor = r.record.ID, cmp.Or(r.record.Processor, r.processor)
 	}
-}
-
-// postings adds up what lines post. A million lines make one entry for each kind, currency and day, and each payout
-// one of its own.
-type postings struct {
-	sums    map[postingKey]postingSum
-	scratch []match.Posting
-}
-
-type postingKey struct {
-	statement id.ID
-	processor int32
-	kind      ledger.Kind
-	currency  money.Currency
-	day       int64
-	payout    string
-}
-
-type postingSum struct {
-	amount int64
-	// last is the time of the newest line.
-	last time.Time
-}
-
-// addLine counts what a line posts in a state, or with a sign of -1 takes that back.
-func (p *postings) addLine(r *row, state match.State, sign int64) {
-	p.scratch = match.AppendPostings(p.scratch[:0], &r.Line, state)
-	for _, posting := range p.scratch {
-		posting.Amount *= sign
-		p.add(r.statement, r.processor, posting, r.Time, r.Payout)
-	}
-}
-
-func (p *postings) add(statementID id.ID, processor int32, posting match.Posting, at time.Time, payout string) {
-	_, offset := at.Zone()
-	key := postingKey{statementID, processor, posting.Kind, posting.Currency, (at.Unix() + int64(offset)) / (24 * 60 * 60), ""}
-	if posting.Kind == ledger.Payout || posting.Kind == ledger.PayoutArrived {
-		key.payout = payout
-	}
-	if p.sums == nil {
-		p.sums = map[postingKey]postingSum{}
-	}
-	sum := p.sums[key]
-	if sum.amount += posting.Amount; at.After(sum.last) {
-		sum.last = at
-	}
-	p.sums[key] = sum
-}
-
-// queue stores the sums in the transaction that stores their lines.
-func (p *postings) queue(ctx context.Context, tx pgx.Tx, merchant int32) error {
-	var rows [][]any
-	for key, sum := range p.sums {
-		if sum.amount != 0 {
-			rows = append(rows, []any{merchant, key.processor, optionalID(key.statement), string(key.kind), string(key.currency), sum.amount, sum.last})
-		}
-	}
-	if clear(p.sums); len(rows) == 0 {
-		return nil
-	}
-	_, err := tx.CopyFrom(ctx, pgx.Identifier{"semel", "postings"},
-		[]string{"merchant", "processor", "statement", "kind", "currency", "amount", "effective_at"}, pgx.CopyFromRows(rows))
-	return err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/match"
 	"github.com/semel/semel/internal/money"
 	"github.com/semel/semel/internal/payment"
@@ -35,6 +36,8 @@ func (r *Reconciler) compareListed(ctx context.Context, account *engine.Account,
 	}
 	var found []finding
 	var agreed [][16]byte
+	var behind []id.ID
+	defer func() { r.lookUp(ctx, account.Merchant, behind) }()
 	flush := func() error {
 		defer func() { found, agreed = nil, nil }()
 		return r.locked(ctx, account.Merchant, func(tx pgx.Tx) error {
@@ -48,9 +51,12 @@ func (r *Reconciler) compareListed(ctx context.Context, account *engine.Account,
 		if err != nil {
 			return errors.Join(fmt.Errorf("listing payments at %s: %w", account.ID, err), flush())
 		}
-		f, err := r.compareOne(ctx, account, listed)
+		f, p, err := r.compareOne(ctx, account, listed)
 		if err != nil {
 			return err
+		}
+		if p != nil && (listed.Refunded > p.Refunded() || listed.Disputed && len(p.Disputes) == 0) {
+			behind = append(behind, p.ID)
 		}
 		if f.Body.Kind == "" {
 			agreed = append(agreed, f.Fingerprint)
@@ -66,39 +72,39 @@ func (r *Reconciler) compareListed(ctx context.Context, account *engine.Account,
 	return flush()
 }
 
-// compareOne returns a finding without a kind if nothing is wrong.
-func (r *Reconciler) compareOne(ctx context.Context, account *engine.Account, listed processor.Listed) (finding, error) {
+// compareOne returns a finding without a kind if nothing is wrong, and the payment if Semel has it.
+func (r *Reconciler) compareOne(ctx context.Context, account *engine.Account, listed processor.Listed) (finding, *payment.Payment, error) {
 	evidence := listed.Evidence
 	f := finding{
 		Fingerprint: fingerprint(account.ID, evidence.Reference, evidence.ProcessorReference), Source: fromListing, Processor: account.Number,
-		Body: Discrepancy{Level: statement.Processor, OrderID: listed.OrderID, Theirs: atStake(evidence), Evidence: Evidence{
+		Body: Discrepancy{Level: statement.Processor, OrderID: listed.OrderID, Theirs: atStake(listed), Evidence: Evidence{
 			Time: listed.CreatedAt.UTC(), Reference: evidence.Reference, ProcessorReference: evidence.ProcessorReference,
 		}},
 	}
 	p, err := r.store.PaymentFor(ctx, account.Processor, evidence)
 	if errors.Is(err, store.ErrNotFound) {
 		if f.Body.Theirs.Amount <= 0 {
-			return f, nil
+			return f, nil, nil
 		}
 		lost, err := r.isLost(ctx, account, listed)
 		if lost {
 			f.Body.Kind = match.Forgotten
 			f.Body.Detail = fmt.Sprintf("the processor has taken or holds %s under a reference of Semel's, and Semel has no such payment", f.Body.Theirs)
 		}
-		return f, err
+		return f, nil, err
 	}
 	if err != nil {
-		return f, err
+		return f, nil, err
 	}
 	now, err := r.engine.Apply(ctx, p, evidence, store.Audit{Actor: store.System, Action: "payment.check"})
 	if now == nil {
-		return f, err
+		return f, nil, err
 	}
 	if now.Version != p.Version {
 		paymentsConverged.Inc()
 	}
 	if !errors.Is(err, payment.ErrMismatch) {
-		return f, nil
+		return f, now, nil
 	}
 	f.Payment, f.Body.Ours, f.Body.Detail = uuid.UUID(p.ID), p.Money, err.Error()
 	switch second := evidence.ProcessorReference != now.ProcessorReference && now.ProcessorReference != ""; {
@@ -110,13 +116,13 @@ func (r *Reconciler) compareOne(ctx context.Context, account *engine.Account, li
 	default:
 		f.Body.Kind = match.AmountMismatch
 	}
-	return f, nil
+	return f, now, nil
 }
 
 // atStake is how much of the buyer's money a processor has taken or holds.
-func atStake(evidence payment.Evidence) (held money.Money) {
-	var returned int64
-	for _, fact := range evidence.Facts {
+func atStake(listed processor.Listed) (held money.Money) {
+	returned := listed.Refunded
+	for _, fact := range listed.Evidence.Facts {
 		switch fact.Kind {
 		case payment.FactAuthorized, payment.FactCaptured:
 			held = fact.Money

@@ -12,7 +12,6 @@ import (
 
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/match"
-	"github.com/semel/semel/internal/money"
 	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/statement"
 	"github.com/semel/semel/internal/store"
@@ -23,6 +22,8 @@ type finder struct {
 	merchant *store.Merchant
 	// lastListed is the newest entry that any stored line is about. Later ones need no look at the lines.
 	lastListed int64
+	// rest counts the chunks for which scanAhead is not to be tried.
+	rest int
 
 	// byName has the payments of the loaded days, by the hash of each capture's, refund's and dispute's name.
 	byName map[uint64]id.ID
@@ -59,6 +60,13 @@ func (f *finder) find(ctx context.Context, tx pgx.Tx, rows []*row) error {
 	rows = slices.DeleteFunc(slices.Clone(rows), func(r *row) bool {
 		return r.Level != statement.Processor || r.Kind == statement.Payout || r.Kind == statement.Fee || r.Kind == statement.NoMoney
 	})
+	if err := f.scanAhead(ctx, tx, rows); err != nil {
+		return err
+	}
+	return f.probe(ctx, tx, rows)
+}
+
+func (f *finder) probe(ctx context.Context, tx pgx.Tx, rows []*row) error {
 	ours := func(_ *row, c *candidate) bool { return c.merchant == f.merchant.Number }
 	err := search(ctx, tx, f, rows, byProcessorReference, func(r *row) (string, bool) { return r.PaymentID, r.PaymentID != "" }, ours)
 	err = cmp.Or(err, search(ctx, tx, f, rows, byOrder, func(r *row) (pgtype.UUID, bool) {
@@ -107,10 +115,7 @@ func search[Key any](ctx context.Context, tx pgx.Tx, f *finder, rows []*row, sou
 	found, _ := tx.Query(ctx, `
 		SELECT k.n, p.id, p.merchant, coalesce(e.processor, 0), p.order_digest, p.root, coalesce(e.currency, ''), coalesce(p.status, 'processing'),
 		       coalesce(p.processor_reference, ''), p.progress::text, coalesce(e.position, 0), coalesce(e.kind, ''), coalesce(e.part, 0::smallint),
-		       coalesce(e.amount, 0), coalesce(e.booked_at, 'epoch'),
-		       CASE WHEN e.position <= $3 THEN (
-		           SELECT array_agg(ARRAY[format, state]) FROM semel.statement_lines
-		           WHERE merchant = $2 AND entry = e.position AND state IN ('matched', 'relisted')) END
+		       coalesce(e.amount, 0), coalesce(e.booked_at, 'epoch'), `+listedBy+`
 		FROM `+source+` LEFT JOIN LATERAL (SELECT * FROM semel.ledger_entries WHERE subject = p.id AND kind = ANY ($4) OFFSET 0) e ON true`,
 		keys, f.merchant.Number, f.lastListed, match.MovementKinds())
 	var (
@@ -118,7 +123,7 @@ func search[Key any](ctx context.Context, tx pgx.Tx, f *finder, rows []*row, sou
 		next        candidate
 		current     *candidate
 		movement    match.Movement
-		listings    [][]string
+		listings    []int32
 	)
 	offer := func() {
 		if current != nil && accepts(asked[previous-1], current) {
@@ -144,11 +149,17 @@ func search[Key any](ctx context.Context, tx pgx.Tx, f *finder, rows []*row, sou
 	return err
 }
 
-func listed(movement match.Movement, formatsAndStates [][]string) match.Movement {
+// listedBy selects, for each line of the entry e, its series and whether it has posted. $2 is the merchant, and $3 is
+// lastListed.
+const listedBy = `CASE WHEN e.position <= $3 THEN (
+	SELECT array_agg(ARRAY[series, (state = 'matched')::integer]) FROM semel.statement_lines
+	WHERE merchant = $2 AND entry = e.position AND state IN ('matched', 'relisted')) END`
+
+func listed(movement match.Movement, listings []int32) match.Movement {
 	movement.Amount = match.Signed(movement.Kind, movement.Amount)
-	for _, pair := range formatsAndStates {
-		movement.ListedBy = append(movement.ListedBy, statement.Format(pair[0]))
-		movement.Posted = movement.Posted || match.State(pair[1]) == match.Matched
+	for pair := range slices.Chunk(listings, 2) {
+		movement.ListedBy = append(movement.ListedBy, statement.Series(pair[0]))
+		movement.Posted = movement.Posted || pair[1] == 1
 	}
 	return movement
 }
@@ -195,32 +206,4 @@ func (f *finder) loadNames(ctx context.Context, tx pgx.Tx, from, to time.Time) e
 		return nil
 	})
 	return err
-}
-
-// markKnown flags the lines that an earlier import stored. One that comes back with another amount gets a key of its
-// own, so that it is judged too.
-func markKnown(ctx context.Context, tx pgx.Tx, rows []*row) error {
-	keys, byKey := make([][16]byte, len(rows)), make(map[id.ID]*row, len(rows))
-	for i, r := range rows {
-		keys[i], byKey[r.key] = r.key, r
-	}
-	var (
-		changed     []*row
-		key         id.ID
-		stored      money.Money
-		lacksPayout bool
-	)
-	found, _ := tx.Query(ctx, "SELECT key, gross, currency, payout IS NULL FROM semel.statement_lines WHERE key = ANY ((SELECT $1::uuid[])::uuid[])", keys)
-	_, err := pgx.ForEachRow(found, []any{raw(&key), &stored.Amount, (*string)(&stored.Currency), &lacksPayout}, func() error {
-		r := byKey[key]
-		r.known, r.lacksPayout = stored == money.Money{Amount: r.Gross, Currency: r.Currency}, lacksPayout
-		if !r.known {
-			r.corrects, r.key, changed = r.key, hash(r.key, r.Gross, r.Currency), append(changed, r)
-		}
-		return nil
-	})
-	if err != nil || len(changed) == 0 {
-		return err
-	}
-	return markKnown(ctx, tx, changed)
 }

@@ -9,69 +9,12 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/match"
 	"github.com/semel/semel/internal/money"
 	"github.com/semel/semel/internal/statement"
 	"github.com/semel/semel/internal/store"
 )
-
-const insertPayout = `INSERT INTO semel.payouts AS p (id, statement, merchant, processor, format, name, refs, currency, amount, due_at)
-	VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (id) `
-
-func (im *importer) payoutArguments(payoutID id.ID, r *row, name string) []any {
-	return []any{
-		optionalID(payoutID), optionalID(im.id), im.merchant.Number, r.processor, r.Format, name, redacted(r.References), r.Currency, -r.Gross,
-		cmp.Or(r.PayoutDate, r.Time, im.result.ImportedAt),
-	}
-}
-
-// storePayout records a payout's line. Another line for the same payout is a duplicate, or another report's view of it.
-func (im *importer) storePayout(ctx context.Context, tx pgx.Tx, r *row) error {
-	payoutID := r.key
-	if r.Payout = cmp.Or(r.Payout, r.OperationID, r.PaymentID, r.OrderID, r.ID); r.Payout != "" {
-		// A name that is free text may be the same every day.
-		payoutID = hash(r.processor, r.Payout, r.Currency, r.Gross, r.Time.UTC().Format(time.DateOnly))
-	}
-	var format statement.Format
-	var inserted bool
-	err := tx.QueryRow(ctx, insertPayout+"DO UPDATE SET name = p.name RETURNING format, xmax = 0", im.payoutArguments(payoutID, r, r.Payout)...).Scan(&format, &inserted)
-	switch {
-	case inserted:
-	case format == r.Format:
-		r.Repeat = 1
-		r.judge(&im.matcher)
-	default:
-		r.verdict.State = match.Relisted
-	}
-	return err
-}
-
-// imply adds a line to its payout, in a format that lists none.
-func (im *importer) imply(r *row) {
-	if !match.ImpliesPayout(&r.Line, r.verdict.State) {
-		return
-	}
-	payoutID := hash(im.account.Number, r.Payout, r.Currency)
-	payout := im.implied[payoutID]
-	if payout == nil {
-		payout = &row{statement: im.id, processor: im.account.Number, Line: statement.Line{
-			Kind: statement.Payout, Format: r.Format, Payout: r.Payout, Currency: r.Currency, Time: cmp.Or(r.PayoutDate, r.Time, im.result.ImportedAt),
-		}}
-		im.implied[payoutID] = payout
-	}
-	payout.Gross -= r.Gross - r.Fee
-}
-
-func (im *importer) storeImpliedPayouts(ctx context.Context, tx pgx.Tx) error {
-	batch := &pgx.Batch{}
-	for payoutID, payout := range im.implied {
-		im.postings.addLine(payout, match.Booked, 1)
-		batch.Queue(insertPayout+"DO UPDATE SET amount = p.amount + excluded.amount", im.payoutArguments(payoutID, payout, payout.Payout)...)
-	}
-	return tx.SendBatch(ctx, batch).Close()
-}
 
 // comparePayouts matches payouts with bank entries and network totals, as far back as new statements or open
 // discrepancies go.
@@ -125,7 +68,7 @@ func matchPayouts(ctx context.Context, tx pgx.Tx, merchant *store.Merchant, all 
 		var p match.Payout
 		return &p, source.Scan(raw(&p.ID), raw(&p.Statement), &p.Processor, &p.Name, &p.References, &p.Money.Amount, &p.Money.Currency, &p.Due, &p.Arrived, &p.Done)
 	}, `SELECT id, statement, processor, name, refs, amount, currency, due_at, arrived, done FROM semel.payouts
-		WHERE merchant = $1 AND due_at >= $2 ORDER BY due_at, id`, merchant.Number, since)
+		WHERE merchant = $1 AND due_at >= $2 AND same_as IS NULL ORDER BY due_at, id`, merchant.Number, since)
 	if err != nil {
 		return nil, err
 	}
@@ -134,7 +77,7 @@ func matchPayouts(ctx context.Context, tx pgx.Tx, merchant *store.Merchant, all 
 	targets := []any{raw(&entry.Key), raw(&entry.Statement), &entry.Number, &entry.Money.Amount, &entry.Money.Currency, &entry.Time, &entry.References, &entry.Text}
 	rows, _ := tx.Query(ctx, `
 		SELECT key, statement, number, gross, currency, at, refs, coalesce(text, '') FROM semel.statement_lines
-		WHERE merchant = $1 AND level <> 'processor' AND at >= $2 AND level = 'bank' AND state = 'outside' AND kind <> 'no_money' AND gross <> 0
+		WHERE merchant = $1 AND entry IS NULL AND at >= $2 AND level = 'bank' AND state = 'outside' AND kind <> 'no_money' AND gross <> 0
 		ORDER BY at, statement, number`, merchant.Number, since)
 	if _, err := pgx.ForEachRow(rows, targets, func() error { matched.Bank(new(entry)); return nil }); err != nil {
 		return nil, err
@@ -144,12 +87,15 @@ func matchPayouts(ctx context.Context, tx pgx.Tx, merchant *store.Merchant, all 
 	var inBank bool
 	rows, _ = tx.Query(ctx, `
 		SELECT *, EXISTS (
-			SELECT FROM semel.statement_lines b WHERE b.merchant = $1 AND b.level <> 'processor' AND b.level = 'bank'
+			SELECT FROM semel.statement_lines b WHERE b.merchant = $1 AND b.entry IS NULL AND b.level = 'bank'
 			  AND b.at BETWEEN t.at - interval '1 day' AND t.at + interval '6 days' AND (b.gross, b.currency) = (t.amount, t.currency))
 		FROM (
 			SELECT min(key::text)::uuid, min(statement::text)::uuid, min(number), sum(gross - fee)::bigint AS amount, currency, min(at) AS at,
 			       NULL::text[], coalesce(payout, '')
-			FROM semel.statement_lines WHERE merchant = $1 AND level <> 'processor' AND at >= $2 AND level = 'network' AND state = 'outside' AND repeat = 0
+			FROM semel.statement_lines n WHERE merchant = $1 AND entry IS NULL AND at >= $2 AND level = 'network' AND state = 'outside' AND repeat = 0
+			  -- Another file may report on the entity into which this one rolls up.
+			  AND NOT EXISTS (SELECT FROM semel.statement_lines WHERE merchant = $1 AND entry IS NULL AND level = 'network'
+			                  AND at = n.at AND currency = n.currency AND account = ANY (n.refs) OFFSET 0)
 			GROUP BY payout, currency, (at AT TIME ZONE 'UTC')::date
 		) t`, merchant.Number, since)
 	_, err = pgx.ForEachRow(rows, append(targets, &inBank), func() error { matched.Network(new(entry), inBank); return nil })

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -15,6 +14,7 @@ import (
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/match"
 	"github.com/semel/semel/internal/processor"
+	"github.com/semel/semel/internal/statement"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -113,7 +113,7 @@ func (r *Reconciler) Pull(ctx context.Context, merchant *store.Merchant, by stor
 
 // pull downloads to a file first, so that no transaction waits for the network.
 func (r *Reconciler) pull(ctx context.Context, account *engine.Account, by store.Actor, from, to time.Time) (*Statement, error) {
-	file, err := Spool()
+	file, err := statement.NewSpool()
 	if err != nil {
 		return nil, err
 	}
@@ -135,13 +135,4 @@ func (r *Reconciler) pull(ctx context.Context, account *engine.Account, by store
 		download.Content = io.NewSectionReader(file, 0, size)
 	}
 	return r.Import(ctx, account.Merchant, by, download)
-}
-
-// Spool returns a temporary file that has no name, so that nothing is left of it even after a crash.
-func Spool() (*os.File, error) {
-	file, err := os.CreateTemp("", "semel-statement-")
-	if err != nil {
-		return nil, err
-	}
-	return file, os.Remove(file.Name())
 }

@@ -38,8 +38,9 @@ type Reconciler struct {
 	swept atomic.Int64
 }
 
-// New returns a Reconciler.
+// New returns a Reconciler, which from now on hears of the engine's unconfirmed payments.
 func New(s *store.Store, e *engine.Engine) *Reconciler {
+	e.Unconfirmed = reportUnconfirmed
 	return &Reconciler{store: s, engine: e, slots: make(chan struct{}, mostAtOnce)}
 }
 
@@ -77,6 +78,10 @@ func (r *Reconciler) locked(ctx context.Context, merchant *store.Merchant, work 
 func optionalInt(n int64) pgtype.Int8 { return pgtype.Int8{Int64: n, Valid: n != 0} }
 
 func optionalID(value id.ID) pgtype.UUID { return pgtype.UUID{Bytes: value, Valid: !value.IsZero()} }
+
+func optionalTime(at time.Time) pgtype.Timestamptz {
+	return pgtype.Timestamptz{Time: at, Valid: !at.IsZero()}
+}
 
 // noID stands for null where a query returns an id.
 const noID = "'00000000-0000-0000-0000-000000000000'::uuid"

@@ -91,6 +91,29 @@ func TestExactlyThePlantedFaultsAreReported(t *testing.T) {
 	require.Equal(t, []string{"discrepancy.opened", "discrepancy.closed"}, s.node.EventTypes(closed[0].ID))
 }
 
+func TestALargeStatementIsJudgedLikeASmallOne(t *testing.T) {
+	s := newShop(t)
+	const orders = 300
+	s.payAtOnce(orders, `"currency":"USD"`)
+	lines := s.lines()
+	want := []string{"amount_mismatch " + lines[50].OrderID, "duplicate " + lines[70].OrderID, "missing_in_statement " + lines[150].OrderID}
+	twice := lines[70]
+	twice.ID = "again"
+	lines[50].Gross++
+	for i := range lines {
+		if lines[i].OrderID = ""; i%2 == 1 {
+			lines[i].PaymentID = ""
+		}
+	}
+	lines = append(slices.Delete(lines, 150, 151), twice)
+	require.Equal(t, reconcile.LineCounts{Read: orders, Matched: orders - 2, Differing: 2}, s.reconcile(sandboxFile(lines...)))
+	require.Equal(t, want, s.open())
+
+	s.reconcile(sandboxFile(lines...), "id=id", "date=created", "reference=reference", "payment_id=payment_id", "gross=gross", "fee=fee", "currency=currency")
+	require.Equal(t, want, s.open(), "another kind of report has the same faults")
+	require.EqualValues(t, (orders-2)*29, s.balances()["expenses:fees"])
+}
+
 func TestEachFormatFindsItsPayments(t *testing.T) {
 	formats := map[string]struct {
 		header, row string
@@ -108,7 +131,7 @@ func TestEachFormatFindsItsPayments(t *testing.T) {
 	}
 	s := newShop(t)
 	for name, format := range formats {
-		s.Merchant, s.node.APIKey = s.NewMerchant(false)
+		s.newMerchant()
 		file := format.header + "\n"
 		for n, p := range s.pay(3) {
 			if n != 1 {
@@ -253,64 +276,4 @@ func TestAnOperatorAdjustsRefundsOrDismissesOnce(t *testing.T) {
 	require.Equal(t, map[string]int64{
 		"revenues:sales": -4000, "revenues:refunds": 250, "expenses:adjustments": -150, "expenses:fees": 3 * 29, "assets:processor": 3900 - 3*29,
 	}, s.balances())
-}
-
-func TestPayoutsAreComparedWithTheBankAndTheNetwork(t *testing.T) {
-	s := newShop(t)
-	var payouts []statement.Line
-	for day, amount := range []int64{100_00, 200_00, 300_00, 400_00, 500_00} {
-		name := fmt.Sprint("po_", day+1)
-		payouts = append(payouts, statement.Line{ID: name, Payout: name, Kind: statement.Payout, Currency: "USD", Gross: -amount, Time: time.Date(2026, 3, 2+day, 0, 0, 0, 0, time.UTC)})
-	}
-	s.reconcile(sandboxFile(payouts...))
-	level := func(level, rows string) {
-		s.reconcileFile(reconcile.File{Content: strings.NewReader("Day,Sum,Text\n" + rows), Options: statement.Options{
-			Level: level, Currency: "USD", Columns: []string{"date=Day", "net=Sum", "text=Text"},
-		}})
-	}
-	level("bank", `2026-03-02,-900.00,rent
-2026-03-03,100.00,CARD SETTLEMENT
-2026-03-04,195.00,PAYOUT PO_2
-2026-03-06,400.00,PAYOUT PO_4
-2026-03-07,400.00,PAYOUT PO_4
-2026-03-07,77.00,SEMEL SANDBOX
-`)
-	// The fifth is still on its way.
-	require.Equal(t, []string{"amount_mismatch po_2", "duplicate po_4", "missing_in_ledger", "missing_in_statement po_3"}, s.open())
-	require.Equal(t, map[string]int64{"assets:bank": 500_00, "assets:payouts_in_transit": 1000_00, "assets:processor": -1500_00}, s.balances())
-
-	for _, d := range s.discrepancies(reconcile.Open) {
-		action := map[match.Problem]reconcile.Action{match.AmountMismatch: reconcile.Adjust, match.Duplicate: reconcile.Dismiss, match.MissingInLedger: reconcile.Dismiss}[d.Kind]
-		if action != "" {
-			_, err := s.resolve(d, reconcile.Resolution{Action: action})
-			require.NoError(t, err)
-		}
-	}
-	level("bank", "2026-03-12,300.00,late\n2026-03-12,500.00,PO_5\n")
-	require.Empty(t, s.open())
-	require.Equal(t, map[string]int64{"assets:bank": 1495_00, "expenses:adjustments": 5_00, "assets:processor": -1500_00}, s.balances())
-
-	level("network", "2026-03-02,100.00,net\n2026-03-04,301.00,net\n")
-	require.Equal(t, []string{"amount_mismatch po_3"}, s.open())
-	require.Equal(t, statement.Network, s.discrepancies(reconcile.Open)[0].Level)
-}
-
-func TestTossSettlementsAddUpToTheirPayoutAndItsTransactionsPostNothing(t *testing.T) {
-	s := newShop(t)
-	var settlements, transactions []string
-	for _, p := range s.pay(2) {
-		common := fmt.Sprintf(`"mId":"shop","currency":"USD","amount":10,"paymentKey":%q,"transactionKey":"t%s"`, theirs(p), p.OrderID)
-		at := time.Now().Format(time.RFC3339)
-		settlements = append(settlements, fmt.Sprintf(`{%s,"fee":0.3,"payOutAmount":9.7,"approvedAt":%q,"paidOutDate":"2030-01-07"}`, common, at))
-		transactions = append(transactions, fmt.Sprintf(`{%s,"status":"DONE","transactionAt":%q}`, common, at))
-	}
-	s.reconcile("[" + strings.Join(transactions, ",") + "]")
-	require.Equal(t, map[string]int64{"assets:processor": 2000, "revenues:sales": -2000}, s.balances())
-	s.reconcile("[" + settlements[0] + "]")
-	s.reconcile("[" + strings.Join(settlements, ",") + "]")
-	s.reconcileFile(reconcile.File{Content: strings.NewReader("Day,Sum\n2030-01-07,19.40\n"), Options: statement.Options{
-		Level: "bank", Currency: "USD", Columns: []string{"date=Day", "net=Sum"},
-	}})
-	require.Empty(t, s.open())
-	require.Equal(t, map[string]int64{"assets:bank": 1940, "expenses:fees": 60, "revenues:sales": -2000}, s.balances())
 }

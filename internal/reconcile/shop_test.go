@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/semel/semel/internal/books"
 	"github.com/semel/semel/internal/id"
@@ -49,6 +50,23 @@ func (s *shop) pay(orders int) (payments []payment.View) {
 	return payments
 }
 
+// payAtOnce is pay for many orders, with these fields in each request.
+func (s *shop) payAtOnce(orders int, fields string) []payment.View {
+	payments := make([]payment.View, orders)
+	var group errgroup.Group
+	group.SetLimit(32)
+	for i := range payments {
+		group.Go(func() error {
+			order := fmt.Sprint("o", i+1)
+			body := fmt.Sprintf(`{"order_id":%q,"amount":1000,"payment_method":"pm_ok",%s}`, order, fields)
+			payments[i] = s.node.Settle("/v1/payments", order, body).Expect(http.StatusCreated).Payment()
+			return nil
+		})
+	}
+	require.NoError(s.T, group.Wait())
+	return payments
+}
+
 func (s *shop) refund(p payment.View, key string, amount int) {
 	s.node.Settle("/v1/payments/"+p.ID+"/refunds", key, fmt.Sprintf(`{"amount":%d}`, amount)).Expect(http.StatusCreated)
 }
@@ -57,6 +75,12 @@ func (s *shop) refund(p payment.View, key string, amount int) {
 func (s *shop) lines() []statement.Line {
 	return slices.DeleteFunc(slices.Collect(s.Sandbox.StatementLines("", time.Time{}, time.Now().Add(time.Hour))),
 		func(line statement.Line) bool { return line.Kind == statement.Payout })
+}
+
+func (s *shop) linesOf(payments []payment.View) []statement.Line {
+	return slices.DeleteFunc(s.lines(), func(line statement.Line) bool {
+		return !slices.ContainsFunc(payments, func(p payment.View) bool { return theirs(p) == line.PaymentID })
+	})
 }
 
 func sandboxFile(lines ...statement.Line) string {
@@ -87,10 +111,15 @@ func (s *shop) reconcile(content string, columns ...string) reconcile.LineCounts
 
 func (s *shop) reconcileFile(file reconcile.File) reconcile.LineCounts {
 	s.T.Helper()
+	return s.importFile(file).Lines
+}
+
+func (s *shop) importFile(file reconcile.File) *reconcile.Statement {
+	s.T.Helper()
 	imported, err := s.Reconciler.Import(s.T.Context(), s.Merchant, finance, file)
 	require.NoError(s.T, err)
 	require.NoError(s.T, s.Reconciler.Compare(s.T.Context(), s.Merchant))
-	return imported.Lines
+	return imported
 }
 
 func (s *shop) discrepancies(status reconcile.Status) []reconcile.Discrepancy {

@@ -44,8 +44,8 @@ func (r *Reconciler) Settlements(ctx context.Context, merchant int32, paymentID 
 		s.Money.Amount, keys = match.Signed(s.Kind, s.Money.Amount), append(keys, lines)
 		return s, err
 	}, `SELECT e.position, e.kind, e.amount, e.currency, coalesce(l.payout, ''), l.key, (
-			SELECT bank_line FROM semel.payouts p
-			WHERE (p.merchant, p.name, p.currency) = ($1, l.payout, l.currency) AND bank_line IS NOT NULL ORDER BY amount DESC LIMIT 1)
+			SELECT p.bank_line FROM semel.payouts named JOIN semel.payouts p ON p.id = coalesce(named.same_as, named.id)
+			WHERE (named.merchant, named.name, named.currency) = ($1, l.payout, l.currency) AND p.bank_line IS NOT NULL ORDER BY p.amount DESC LIMIT 1)
 		FROM (SELECT * FROM semel.ledger_entries WHERE subject = $2 OFFSET 0) e LEFT JOIN LATERAL (
 			SELECT * FROM semel.statement_lines WHERE merchant = $1 AND entry = e.position ORDER BY payout IS NULL, state <> 'matched' LIMIT 1
 		) l ON true
@@ -65,5 +65,5 @@ func (r *Reconciler) line(ctx context.Context, key pgtype.UUID) (*StatementLine,
 	if err != nil {
 		return nil, err
 	}
-	return &StatementLine{ledger.StatementPrefix.Format(l.statement), l.Number, l.ID, l.Time, l.Gross, l.Fee, l.Currency}, nil
+	return &StatementLine{ledger.StatementPrefix.Format(l.statement), l.Number, l.ID, l.Time.UTC(), l.Gross, l.Fee, l.Currency}, nil
 }

@@ -33,6 +33,7 @@ type squarePayment struct {
 	Reference    string      `json:"reference_id"`
 	Amount       money.Money `json:"amount_money"`
 	Approved     money.Money `json:"approved_money"`
+	Refunded     money.Money `json:"refunded_money,omitzero"`
 	SourceType   string      `json:"source_type"`
 	CreatedAt    time.Time   `json:"created_at"`
 	DelayedUntil time.Time   `json:"delayed_until"`
@@ -48,6 +49,9 @@ func squarePaymentOf(p *Payment) *squarePayment {
 		ID: p.ID(), Status: squareStatuses[p.Status], Reference: p.Reference, SourceType: "CARD",
 		Amount: p.money(cmp.Or(p.Lowered, p.Amount)), Approved: p.money(p.Amount),
 		CreatedAt: p.createdAt(), DelayedUntil: p.createdAt().Add(HoldLifetime),
+	}
+	if refunded := p.sum(Refunded); refunded > 0 {
+		view.Refunded = p.money(refunded)
 	}
 	if p.Method == MethodBankDebit {
 		view.SourceType = "BANK_ACCOUNT"

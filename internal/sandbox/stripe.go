@@ -198,7 +198,7 @@ func stripeListIntents(t *tx, r *http.Request) reply {
 	found, _ := t.page(Stripe, from, to, "", math.MaxInt, nil)
 	var intents []stripeIntent
 	for _, p := range found {
-		intents = append(intents, stripeIntentOf(p, r, false))
+		intents = append(intents, stripeIntentOf(p, r, r.URL.Query().Get("expand[]") == "data.latest_charge"))
 	}
 	return stripeList(r, intents, func(intent stripeIntent) string { return intent.ID })
 }

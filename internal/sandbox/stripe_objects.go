@@ -37,7 +37,8 @@ type stripeAction struct {
 
 type stripeCharge struct {
 	stripeObject
-	Disputed bool `json:"disputed"`
+	Refunded int64 `json:"amount_refunded"`
+	Disputed bool  `json:"disputed"`
 	Details  struct {
 		Card struct {
 			CaptureBefore int64 `json:"capture_before"`
@@ -76,6 +77,7 @@ func stripeIntentOf(p *Payment, r *http.Request, expand bool) stripeIntent {
 	case p.Status != Authorized && p.Status != Captured:
 	case expand:
 		charge := stripeCharge{stripeObject: stripeChargeOf(p), Disputed: p.sum(DisputeOpen, DisputeWon, DisputeLost) > 0}
+		charge.Refunded = stripeUnits.fromISO(p.sum(Refunded), p.Currency)
 		charge.Details.Card.CaptureBefore = p.createdAt().Add(HoldLifetime).Unix()
 		intent.LatestCharge = encode(charge)
 	default:

@@ -2,7 +2,6 @@ package statement
 
 import (
 	"strconv"
-	"time"
 
 	"github.com/semel/semel/internal/money"
 )
@@ -15,18 +14,18 @@ type bankAccount struct {
 	// balance is the opening balance plus the entries so far.
 	balance int64
 	// dayStart is the balance before the first entry of day.
-	day      string
+	day      int64
 	dayStart int64
 }
 
 func (a *bankAccount) open(balance money.Money) {
-	a.currency, a.balance, a.opened, a.day = balance.Currency, balance.Amount, true, ""
+	a.currency, a.balance, a.opened, a.day = balance.Currency, balance.Amount, true, 0
 }
 
 // book adds an entry that has its amounts and time. bankReference is the bank's name for it, if it gives one.
 func (r *reader) book(a *bankAccount, e *entry, bankReference string) error {
 	e.Level, e.Account = Bank, a.name
-	if day := e.Time.Format(time.DateOnly); day != a.day {
+	if day := int64(e.Time.Year()*1000 + e.Time.YearDay()); day != a.day {
 		a.day, a.dayStart = day, a.balance
 	}
 	if e.Currency == a.currency {
@@ -36,7 +35,9 @@ func (r *reader) book(a *bankAccount, e *entry, bankReference string) error {
 	// tells a second statement of that day from a longer export of the same days, which has another number.
 	var own entry
 	if own.refer(bankReference); len(own.References) == 0 {
-		bankReference = strconv.FormatInt(a.dayStart, 10)
+		if bankReference, e.placed = "", a.opened; a.opened {
+			bankReference = strconv.FormatInt(a.dayStart, 10)
+		}
 	}
 	e.content = append(append(e.content, bankReference, e.Text), e.References...)
 	e.refer(own.References...)

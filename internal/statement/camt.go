@@ -3,18 +3,13 @@ package statement
 import (
 	"bytes"
 	"cmp"
-	"encoding/xml"
-	"errors"
-	"io"
+	"regexp"
 	"strings"
 
 	"golang.org/x/text/encoding/htmlindex"
 
 	"github.com/semel/semel/internal/money"
 )
-
-// The schema goes 14 elements deep, and an envelope adds a few.
-const maxXMLDepth = 64
 
 // camtAmount is an amount as written, with its direction.
 type camtAmount struct{ text, currency, direction string }
@@ -41,108 +36,50 @@ type camtStatement struct {
 
 type camt struct {
 	*reader
-	decoder *xml.Decoder
-	// path is the local names of the open elements, each after a slash; ends holds its length before each.
-	path []byte
-	ends []int
-	// base is the length of path at the open Stmt, or 0.
+	xml elements
+	// base is the length of the path at the open Stmt, or 0.
 	base       int
-	text       []byte
 	ccy        string
 	statements int
 	statement  camtStatement
 	entry      camtEntry
 }
 
+var xmlEncoding = regexp.MustCompile(`^\s*<\?xml[^>]*\sencoding\s*=\s*["']([^"']+)`)
+
 func readCamt(r *reader) error {
-	text := r.text()
-	c := &camt{reader: r, decoder: xml.NewDecoder(text)}
 	// XML declares its own encoding, which the option overrules. A UTF is known by its byte-order mark.
-	c.decoder.CharsetReader = func(label string, input io.Reader) (io.Reader, error) {
-		if r.encoding != nil || strings.HasPrefix(strings.ToLower(label), "utf") {
-			return input, nil
-		}
-		declared, err := htmlindex.Get(label)
-		if err != nil {
-			return nil, faultAt(0, "the encoding %s is not known; set --encoding", quote(label))
-		}
-		return declared.NewDecoder().Reader(input), nil
-	}
-	for {
-		text.nextRecord()
-		token, err := c.decoder.Token()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err != nil {
-			return c.fault(cmp.Or(text.failure, err))
-		}
-		if err := c.take(token); err != nil {
-			return err
+	if label := xmlEncoding.FindSubmatch(r.head); label != nil && r.encoding == nil && !bytes.HasPrefix(bytes.ToLower(label[1]), []byte("utf")) {
+		var err error
+		if r.encoding, err = htmlindex.Get(string(label[1])); err != nil {
+			return faultAt(1, "the encoding %s is not known; set --encoding", quote(string(label[1])))
 		}
 	}
-	if c.statements == 0 {
+	c := &camt{reader: r}
+	err := c.xml.walk(r.text(), c.open, func() error {
+		if c.base == 0 {
+			return nil
+		}
+		return c.close(c.xml.path[c.base:])
+	})
+	if err == nil && c.statements == 0 {
 		return faultAt(0, "the XML has no BkToCstmrStmt/Stmt, so it is not a camt.053 statement")
 	}
-	return nil
+	return err
 }
 
-func (c *camt) line() int {
-	line, _ := c.decoder.InputPos()
-	return line
-}
-
-func (c *camt) fault(err error) error {
-	if syntax, ok := errors.AsType[*xml.SyntaxError](err); ok {
-		return faultAt(syntax.Line, "the file is not valid XML: %s", quote(syntax.Msg))
-	}
-	if _, ours := errors.AsType[*Error](err); !ours && strings.HasPrefix(err.Error(), "xml: ") {
-		return faultAt(c.line(), "the file is not valid XML: %s", quote(err.Error()))
-	}
-	return placed(c.line(), err)
-}
-
-func (c *camt) take(token xml.Token) error {
-	switch token := token.(type) {
-	case xml.StartElement:
-		return c.open(token)
-	case xml.CharData:
-		if len(c.text) < maxTextBytes {
-			c.text = append(c.text, token...)
-		}
-	case xml.EndElement:
-		var err error
-		if c.base > 0 {
-			err = c.close(c.path[c.base:])
-		}
-		last := len(c.ends) - 1
-		c.path, c.ends, c.text = c.path[:c.ends[last]], c.ends[:last], c.text[:0]
-		return err
-	}
-	return nil
-}
-
-func (c *camt) open(element xml.StartElement) error {
-	if len(c.ends) == maxXMLDepth {
-		return faultAt(c.line(), "the XML is nested deeper than %d elements", maxXMLDepth)
-	}
-	c.ends = append(c.ends, len(c.path))
-	c.path, c.text, c.ccy = append(append(c.path, '/'), element.Name.Local...), c.text[:0], ""
-	for _, attribute := range element.Attr {
-		if attribute.Name.Local == "Ccy" {
-			c.ccy = attribute.Value
-		}
-	}
-	switch name := element.Name.Local; {
-	case c.base > 0 && string(c.path[c.base:]) == "/Ntry":
-		c.entry = camtEntry{entry: entry{Line: Line{Number: c.line(), Kind: Other}}}
+func (c *camt) open() error {
+	c.ccy = string(c.xml.attribute("Ccy"))
+	switch path, name := c.xml.path, c.xml.name(); {
+	case c.base > 0 && string(path[c.base:]) == "/Ntry":
+		c.entry = camtEntry{entry: entry{Line: Line{Number: c.xml.line, Kind: Other}}}
 	case c.base > 0:
-	case name == "Stmt" && bytes.Contains(c.path, []byte("/BkToCstmrStmt")):
-		c.base = len(c.path)
+	case string(name) == "Stmt" && bytes.Contains(path, []byte("/BkToCstmrStmt")):
+		c.base = len(path)
 		c.statements++
 		c.statement = camtStatement{first: map[string]money.Money{}, last: map[string]money.Money{}, statedEntries: -1}
-	case strings.HasPrefix(name, "BkToCstmrAcctRpt") || strings.HasPrefix(name, "BkToCstmrDbtCdtNtfctn"):
-		return faultAt(c.line(), "the file is a camt.052 report or camt.054 notice, whose entries come again in the day's camt.053")
+	case bytes.HasPrefix(name, []byte("BkToCstmrAcctRpt")) || bytes.HasPrefix(name, []byte("BkToCstmrDbtCdtNtfctn")):
+		return faultAt(c.xml.line, "the file is a camt.052 report or camt.054 notice, whose entries come again in the day's camt.053")
 	}
 	return nil
 }
@@ -153,7 +90,7 @@ func (c *camt) close(path []byte) error {
 		c.gather(inEntry)
 		return nil
 	}
-	s, text := &c.statement, tidy(string(c.text))
+	s, text := &c.statement, tidy(string(c.xml.text))
 	switch string(path) {
 	case "/Acct/Id/IBAN", "/Acct/Id/Othr/Id", "/Acct/Id/BBAN", "/Acct/Id/PrtryAcct/Id":
 		s.bank.name = text
@@ -166,7 +103,7 @@ func (c *camt) close(path []byte) error {
 	case "/Bal/CdtDbtInd":
 		s.balance.direction = text
 	case "/Bal":
-		return placed(c.line(), c.endBalance())
+		return placed(c.xml.line, c.endBalance())
 	case "/TxsSummry/TtlNtries/NbOfNtries":
 		s.statedEntries = number(text)
 	case "/Ntry":
@@ -176,10 +113,10 @@ func (c *camt) close(path []byte) error {
 	case "":
 		c.start()
 		if closing := cmp.Or(s.last["CLBD"], s.last["ITBD"]); closing.Currency != "" {
-			c.checkClosing(&s.bank, c.line(), closing)
+			c.checkClosing(&s.bank, c.xml.line, closing)
 		}
 		if s.statedEntries >= 0 && s.statedEntries != s.entries {
-			c.warn(c.line(), "the statement's summary counts %d entries, but it has %d", s.statedEntries, s.entries)
+			c.warn(c.xml.line, "the statement's summary counts %d entries, but it has %d", s.statedEntries, s.entries)
 		}
 		c.base = 0
 	}
@@ -230,7 +167,7 @@ func (c *camt) signed(written camtAmount) (money.Money, error) {
 // gather takes an element by its path below Ntry.
 func (c *camt) gather(path []byte) {
 	e := &c.entry
-	text := func() string { return tidy(string(c.text)) }
+	text := func() string { return tidy(string(c.xml.text)) }
 	if detail, found := bytes.CutPrefix(path, []byte("NtryDtls/")); found {
 		path = detail
 	}
@@ -292,11 +229,15 @@ func (c *camt) endEntry() error {
 		e.count(0)
 	}
 	// These two only inform, so one that cannot be read is left out.
-	if fee, err := c.signed(cmp.Or(e.charges, e.charge)); err == nil && e.chargeIncluded && fee.Currency == e.Currency && e.Kind != Fee {
-		e.Fee, e.Gross = fee.Amount, e.Net+fee.Amount
+	if e.chargeIncluded && e.Kind != Fee {
+		if fee, err := c.signed(cmp.Or(e.charges, e.charge)); err == nil && fee.Currency == e.Currency {
+			e.Fee, e.Gross = fee.Amount, e.Net+fee.Amount
+		}
 	}
-	if original, err := c.signed(e.instructed); err == nil && e.details <= 1 && original.Currency != e.Currency {
-		e.setOriginal(original.Amount, original.Currency)
+	if e.instructed.text != "" && e.details <= 1 {
+		if original, err := c.signed(e.instructed); err == nil && original.Currency != e.Currency {
+			e.setOriginal(original.Amount, original.Currency)
+		}
 	}
 	if date := cmp.Or(e.booked, e.valued); date != "" {
 		zone := ""

@@ -26,8 +26,11 @@ func (t *table) rowCurrency() money.Currency {
 				if currency := cmp.Or(written.currency(), t.currency); currency != "" {
 					return currency
 				}
-				if t.symbolCurrency != nil && t.symbolCurrency(written.unit) != "" {
-					return t.symbolCurrency(written.unit)
+				if t.symbolCurrency == nil {
+					continue
+				}
+				if currency := t.symbolCurrency(written.unit); currency != "" {
+					return currency
 				}
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"encoding/csv"
 	"errors"
 	"io"
-	"time"
 )
 
 func newCSV(text io.Reader, separator rune) *csv.Reader {
@@ -16,10 +15,10 @@ func newCSV(text io.Reader, separator rune) *csv.Reader {
 }
 
 // findCSV takes as the separator whichever one shows a header.
-func findCSV(r *reader, head []byte) (*table, error) {
+func findCSV(r *reader) (*table, error) {
 	search := headerSearch{settings: &r.settings}
 	for _, separator := range ",;\t|" {
-		records := newCSV(bytes.NewReader(head), separator)
+		records := newCSV(bytes.NewReader(r.head), separator)
 		for range maxRowsAboveHeader {
 			cells, err := records.Read()
 			if errors.Is(err, io.EOF) {
@@ -32,7 +31,7 @@ func findCSV(r *reader, head []byte) (*table, error) {
 			if header := search.match(line, cells); header != nil {
 				return &table{
 					reader: r, header: header, rows: csvRows(r, separator, line), checkWidth: true,
-					serialEpoch: time.Date(1899, 12, 30, 0, 0, 0, 0, time.UTC),
+					serialEpoch: usualSerialEpoch,
 				}, nil
 			}
 		}

@@ -14,8 +14,10 @@ type entry struct {
 	Line
 	// credit and debit are what the entry adds to the file's totals.
 	credit, debit int64
-	// series is where ID is unique. Two formats that list the same rows share one.
+	// series names the kind of report, if the format does not.
 	series string
+	// placed says that content holds a balance, which fixes the entry's place in its account.
+	placed bool
 	// content is what tells the entry from others, besides its account, amount and time, when it has no ID. It must
 	// be the same in every file that lists the entry.
 	content []string
@@ -95,9 +97,16 @@ func (e *entry) findNames(text string) {
 func tidy(text string) string {
 	for i := range len(text) {
 		if c := text[i]; c-'!' > '~'-'!' && (c != ' ' || i == 0 || i == len(text)-1 || text[i-1] == ' ') {
-			blank := func(c rune) bool { return unicode.IsSpace(c) || unicode.IsControl(c) }
-			return strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "\uFFFD"), blank), " ")
+			// Map also replaces what is not UTF-8.
+			return strings.Join(strings.Fields(strings.Map(blankControl, text)), " ")
 		}
 	}
 	return text
+}
+
+func blankControl(c rune) rune {
+	if unicode.IsControl(c) {
+		return ' '
+	}
+	return c
 }

@@ -58,6 +58,11 @@ func FuzzWorkbook(f *testing.F) {
 	fuzz(f, Options{})
 }
 
+func FuzzSheet(f *testing.F) {
+	f.Add(someStrings, someRows)
+	f.Fuzz(func(t *testing.T, shared, rows string) { checkAnyInput(t, packed(t, "", shared, rows), noted) })
+}
+
 func FuzzDateAndAmount(f *testing.F) {
 	f.Add("2026-01-31T18:00:00.5+09:00", "($1,234.50)")
 	f.Add("31 Jan 26 6:00 PM CET", "1.234,5 €")

@@ -61,4 +61,8 @@ func TestBankEntriesWithoutAReferenceCountOnceAcrossOverlappingStatements(t *tes
 
 	laterThatDay := statement("45", "120,", tuesday)
 	require.NotEqual(t, day[0].Key, laterThatDay[0].Key)
+
+	week, _ = read(t, ":20:X\n:25:1\n"+monday+tuesday, Options{Currency: "EUR"})
+	day, _ = read(t, ":20:X\n:25:1\n"+tuesday, Options{Currency: "EUR"})
+	require.Equal(t, week[1].Key, day[0].Key, "without balances")
 }

@@ -1,6 +1,7 @@
 package statement
 
 import (
+	"encoding/binary"
 	"time"
 
 	"github.com/semel/semel/internal/money"
@@ -54,8 +55,18 @@ const (
 	NoMoney Kind = "no_money"
 )
 
-// Key identifies a line in every file that lists it. A later file may add to the line, such as its payout.
+// Series stands for a kind of report. Stripe's two reports are one, since they give a row the same id. Two kinds give
+// the same line different keys.
+type Series int32
+
+// Key identifies a line in every file of its series. A later file may add to the line, such as its payout.
 type Key [16]byte
+
+// Skip returns the key of the row that comes so many places later among identical rows without an id.
+func (k Key) Skip(rows int) Key {
+	binary.BigEndian.PutUint32(k[8:], binary.BigEndian.Uint32(k[8:])+uint32(rows))
+	return k
+}
 
 // Line is one entry of a statement. Its text is valid UTF-8 without NUL.
 type Line struct {
@@ -69,7 +80,12 @@ type Line struct {
 
 	// Key comes from ID where there is one. Otherwise it comes from the account, the content and how often that
 	// content came earlier in the file, so that two identical rows both count.
-	Key Key `json:"key"`
+	Key    Key    `json:"key"`
+	Series Series `json:"-"`
+	// Alike counts the earlier rows of this file that have no ID and the same content.
+	Alike int `json:"-"`
+	// Anonymous says that nothing but its amount, time and text tells the row from another: no id, reference or balance.
+	Anonymous bool `json:"-"`
 	// ID is the row's own id, in formats that promise a unique one.
 	ID string `json:"id,omitzero"`
 	// Repeat counts the earlier lines of this file with the same ID, and so the same Key. Above 0 is a duplicate.
@@ -109,7 +125,7 @@ type Line struct {
 	// OperationID is the processor's name for this capture, refund, dispute or payout.
 	OperationID string `json:"operation_id,omitzero"`
 	// References are what may tie a payout to a bank entry: a bank line's end-to-end, customer and bank references,
-	// and a payout's trace id or token.
+	// and a payout's trace id or token. A network's line has the entities into which it rolls up.
 	References []string `json:"references,omitzero"`
 
 	// Payout names the payout or batch that the line belongs to. A line of kind Payout has its own name here.

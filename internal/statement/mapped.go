@@ -44,6 +44,8 @@ var mappedLayout = layout{
 	format: Mapped,
 	signs:  [][]field{{fieldDate, fieldNet}, {fieldDate, fieldGross}, {fieldDate, fieldCredit, fieldDebit}},
 	start: func(t *table) (func(*entry), func()) {
+		withIDs := t.seriesOf(string(t.level), fieldID, fieldDate)
+		withoutIDs := t.seriesOf(string(t.level), fieldDate, fieldTime, fieldType, fieldReference, fieldOrderID, fieldPaymentID, fieldOperationID, fieldText)
 		return func(e *entry) {
 			readMappedAmounts(t, e)
 			e.Level, e.Account = t.level, cmp.Or(e.Account, t.account)
@@ -57,7 +59,9 @@ var mappedLayout = layout{
 			if e.Gross > 0 && (e.Kind == Refund || e.Kind == Dispute) {
 				t.warn(t.line, "the %s of %s is counted as money in, since it has no minus sign", e.Kind, e.money(e.Gross))
 			}
-			e.series = string(Mapped) + "/" + string(e.Level) + "/" + e.Account
+			if e.series = withoutIDs; e.ID != "" {
+				e.series = withIDs + "/" + e.Account
+			}
 			e.content = append(e.content, e.Type, reference, e.OrderID, e.PaymentID, e.OperationID, e.Text)
 		}, nil
 	},

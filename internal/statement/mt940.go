@@ -151,8 +151,11 @@ func (m *mt940) currencyOr(code string) (money.Currency, error) {
 	if code != "" {
 		return parseCurrency(code)
 	}
+	if m.bank.currency != "" {
+		return m.bank.currency, nil
+	}
 	suffix, _ := money.ParseCurrency(m.bank.name[max(0, len(m.bank.name)-3):])
-	if currency := cmp.Or(m.bank.currency, suffix, m.currency); currency != "" {
+	if currency := cmp.Or(suffix, m.currency); currency != "" {
 		return currency, nil
 	}
 	return "", faultAt(0, "no opening balance names the currency; set --currency")
@@ -247,8 +250,11 @@ func (m *mt940) describe(text string) {
 			return "\n"
 		})
 	}
-	if found := mt940EndToEnd.FindStringSubmatch(text); found != nil {
-		m.pending.refer(found[1] + found[2])
+	// Starting at the word spares the expression most of the text.
+	if word := strings.Index(text, "EREF"); word >= 0 {
+		if found := mt940EndToEnd.FindStringSubmatch(text[max(0, word-1):]); found != nil {
+			m.pending.refer(found[1] + found[2])
+		}
 	}
 	m.pending.Text += " " + text
 }

@@ -9,6 +9,8 @@ import (
 	"io"
 	"regexp"
 	"slices"
+
+	"github.com/semel/semel/internal/money"
 )
 
 // Error is a fault in the file or the options, as opposed to one in I/O or the caller's function.
@@ -44,6 +46,15 @@ func quote(text string) string {
 //
 // A file that is not an io.ReaderAt and io.Seeker is first copied to a temporary file.
 func Read(ctx context.Context, file io.Reader, options Options, each func(Line) error) (Summary, error) {
+	return ReadFor(ctx, nil, file, options, each)
+}
+
+// AccountCurrencies tells in which currencies the account that a statement is about is known to be kept.
+type AccountCurrencies func(Format) ([]money.Currency, error)
+
+// ReadFor is Read for an import, which must not guess a currency. It calls account at most once, if the file has only
+// a sign that several currencies share.
+func ReadFor(ctx context.Context, account AccountCurrencies, file io.Reader, options Options, each func(Line) error) (Summary, error) {
 	settings, err := options.check()
 	if err != nil {
 		return Summary{}, err
@@ -53,7 +64,7 @@ func Read(ctx context.Context, file io.Reader, options Options, each func(Line) 
 		return Summary{}, err
 	}
 	defer release()
-	r := &reader{settings: settings, source: source{ctx: ctx, content: content}, tally: newTally(each)}
+	r := &reader{settings: settings, source: source{ctx: ctx, content: content}, tally: newTally(each), accountCurrencies: account}
 	if err := r.read(); err != nil {
 		return Summary{}, err
 	}
@@ -65,6 +76,9 @@ type reader struct {
 	settings
 	source
 	*tally
+	accountCurrencies AccountCurrencies
+	// head is the start of the text.
+	head []byte
 }
 
 // A format that is not a table is known by a sign near the start of the file. The first that matches wins.
@@ -99,20 +113,19 @@ func (r *reader) read() error {
 	if string(magic) == "PK\x03\x04" {
 		return readWorkbook(r)
 	}
-	head, err := io.ReadAll(io.LimitReader(r.text(), headBytes))
-	if err != nil {
+	if r.head, err = io.ReadAll(io.LimitReader(r.text(), headBytes)); err != nil {
 		return err
 	}
-	if len(bytes.TrimSpace(head)) == 0 {
+	if len(bytes.TrimSpace(r.head)) == 0 {
 		return &Error{Cause: "the file is empty"}
 	}
 	// A table comes first, since its cells may hold any other format's sign.
-	found, miss := findCSV(r, head)
+	found, miss := findCSV(r)
 	if found != nil {
 		return found.read()
 	}
 	for _, document := range documents {
-		if slices.Contains(document.formats, r.format) || r.format == "" && document.sign.Match(head) {
+		if slices.Contains(document.formats, r.format) || r.format == "" && document.sign.Match(r.head) {
 			if len(r.columns) > 0 {
 				break
 			}

@@ -98,10 +98,12 @@ var fixtures = map[Format]struct {
 	VisaVSS110:           {[]Total{total("USD", 3, 5231825, 203500)}, []Kind{Other, Fee, Fee}},
 }
 
+var unsaid = map[Format]Options{SquareTransactions: {Currency: "USD"}}
+
 func TestEveryFormatIsRecognisedAndAddedUp(t *testing.T) {
 	for format, want := range fixtures {
 		t.Run(string(format), func(t *testing.T) {
-			lines, summary := read(t, fixture(t, format), Options{})
+			lines, summary := read(t, fixture(t, format), unsaid[format])
 			require.Equal(t, Summary{Format: format, Totals: want.totals, Warnings: []string{}}, summary)
 			require.Equal(t, want.kinds, each(lines, func(l Line) Kind { return l.Kind }))
 
@@ -114,7 +116,7 @@ func TestEveryFormatIsRecognisedAndAddedUp(t *testing.T) {
 func TestStripeLinesCarryEveryReference(t *testing.T) {
 	lines, _ := read(t, fixture(t, StripeItemized), Options{})
 	require.Equal(t, Line{
-		Number: 2, Format: StripeItemized, Level: Processor, Kind: Charge, Type: "charge", Key: lines[0].Key, ID: "txn_1",
+		Number: 2, Format: StripeItemized, Level: Processor, Kind: Charge, Type: "charge", Key: lines[0].Key, Series: lines[0].Series, ID: "txn_1",
 		Currency: "USD", Gross: 125000, Fee: 3655, Net: 121345, Original: money.Money{Amount: 115000, Currency: "EUR"},
 		Time: time.Date(2026, 3, 2, 9, 15, 0, 0, time.UTC), Reference: reference, Operation: chargeOperation,
 		PaymentID: "pi_1", ChargeID: "ch_1", Payout: "po_1", PayoutDate: time.Date(2026, 3, 20, 0, 0, 0, 0, time.UTC),
@@ -173,6 +175,38 @@ func TestSquareLeavesCashOutOfTheLineButNotOutOfTheTotals(t *testing.T) {
 	lines, _ = read(t, strings.ReplaceAll(fixture(t, SquareTransactions), "Central Time (US & Canada)", "Sydney"), Options{})
 	require.EqualValues(t, "AUD", lines[0].Currency)
 	requireFault(t, strings.ReplaceAll(fixture(t, SquareTransactions), "$", ""), Options{}, 2, "--currency")
+}
+
+func TestAnImportNeverGuessesWhichDollarSquareMeans(t *testing.T) {
+	file := fixture(t, SquareTransactions)
+	_, summary := read(t, file, Options{})
+	require.Contains(t, summary.Warnings[0], "could be CAD")
+	for want, kept := range map[money.Currency][]money.Currency{"CAD": {"CAD", "EUR"}, "AUD": {"AUD"}, "": {"USD", "CAD"}} {
+		summary, err := ReadFor(t.Context(), func(Format) ([]money.Currency, error) { return kept, nil }, strings.NewReader(file), Options{}, nil)
+		if want == "" {
+			require.ErrorContains(t, err, "line 2: $ could be USD, CAD or AUD")
+			continue
+		}
+		require.NoError(t, err)
+		require.Equal(t, Summary{Format: SquareTransactions, Totals: []Total{total(want, 4, 108976, 8000)}, Warnings: []string{}}, summary)
+	}
+}
+
+func TestAnEntityThatRollsUpIntoAnotherCountsOnce(t *testing.T) {
+	report := func(entity, parent, day string) string {
+		return strings.NewReplacer("1000000001", entity, "09MAR", day+"MAR", " SETTLEMENT CURRENCY", " ROLLUP TO: "+parent+" X\n SETTLEMENT CURRENCY").
+			Replace(fixture(t, VisaVSS110))
+	}
+	lines, summary := read(t, report("1", "2", "09")+report("3", "3", "09")+report("2", "3", "09")+report("1", "2", "10"), Options{})
+	require.Equal(t, []string{"3", "3", "3", "1", "1", "1"}, each(lines, func(l Line) string { return l.Account }))
+	require.Equal(t, []Total{total("USD", 6, 2*5231825, 2*203500)}, summary.Totals)
+}
+
+func TestXMLIsReadAsTheStandardSays(t *testing.T) {
+	lines, _ := read(t, edit(t, fixture(t, Camt053), "Café", "A &amp; B<!-- </x> --> <![CDATA[<&>]]> &#233;"), Options{})
+	require.Equal(t, "A & B <&> é payout", lines[0].Text)
+	requireFault(t, edit(t, fixture(t, Camt053), "Café", "<b>"), Options{}, 12, "closes no open element")
+	requireFault(t, edit(t, fixture(t, Camt053), "Café", "&nbsp;"), Options{}, 12, "not valid XML")
 }
 
 func TestTossLines(t *testing.T) {
@@ -240,7 +274,7 @@ func TestAFileThatFailsItsOwnTotalsIsReadWithAWarning(t *testing.T) {
 		{VisaVSS110, "18.25         784.50", "19.25 785.50", "line 13: the net settlement"},
 	} {
 		t.Run(string(c.format)+"/"+c.warning, func(t *testing.T) {
-			lines, summary := read(t, edit(t, fixture(t, c.format), c.old, c.new), Options{})
+			lines, summary := read(t, edit(t, fixture(t, c.format), c.old, c.new), unsaid[c.format])
 			require.Len(t, lines, len(fixtures[c.format].kinds))
 			require.NotEmpty(t, summary.Warnings)
 			require.Contains(t, summary.Warnings[0], c.warning)

@@ -23,6 +23,32 @@ const (
 	headBytes = 128 << 10
 )
 
+var errLongRecord = faultAt(0, "a record is longer than %d MiB", maxRecordBytes>>20)
+
+// Spool is a temporary file that is gone once it is closed.
+type Spool struct {
+	*os.File
+	removed bool
+}
+
+// NewSpool removes the file's name at once where the system allows it, so that not even a crash leaves it behind.
+func NewSpool() (*Spool, error) {
+	file, err := os.CreateTemp("", "semel-statement-")
+	if err != nil {
+		return nil, err
+	}
+	return &Spool{file, os.Remove(file.Name()) == nil}, nil
+}
+
+// Close removes the file.
+func (s *Spool) Close() error {
+	err := s.File.Close()
+	if !s.removed {
+		return errors.Join(err, os.Remove(s.Name()))
+	}
+	return err
+}
+
 // randomAccess lets a file be read more than once, as a workbook or an unclear date needs.
 func randomAccess(file io.Reader) (content *io.SectionReader, release func(), err error) {
 	if seekable, ok := file.(interface {
@@ -35,18 +61,11 @@ func randomAccess(file io.Reader) (content *io.SectionReader, release func(), er
 			return io.NewSectionReader(seekable, start, end-start), func() {}, err
 		}
 	}
-	copied, err := os.CreateTemp("", "semel-statement-")
+	copied, err := NewSpool()
 	if err != nil {
 		return nil, nil, err
 	}
-	// Where an open file can be removed, nothing is left behind even by a crash.
-	removed := os.Remove(copied.Name()) == nil
-	release = func() {
-		_ = copied.Close()
-		if !removed {
-			_ = os.Remove(copied.Name())
-		}
-	}
+	release = func() { _ = copied.Close() }
 	size, err := io.Copy(copied, io.LimitReader(file, maxFileBytes+1))
 	if err == nil && size > maxFileBytes {
 		err = faultAt(0, "the file is larger than %d GiB; split it", maxFileBytes>>30)
@@ -98,7 +117,7 @@ func (t *textReader) nextRecord() { t.taken = 0 }
 
 func (t *textReader) Read(p []byte) (int, error) {
 	if t.taken > maxRecordBytes {
-		t.failure = faultAt(0, "a record is longer than %d MiB", maxRecordBytes>>20)
+		t.failure = errLongRecord
 		return 0, t.failure
 	}
 	n, err := t.decoded.Read(p)

@@ -1,6 +1,7 @@
 package statement
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/semel/semel/internal/money"
@@ -17,7 +18,13 @@ var squareLayout = layout{
 	},
 	signs: [][]field{{fieldDate, fieldGross, fieldNet}, {fieldDate, fieldReference, fieldFee, fieldNet}},
 	start: func(t *table) (func(*entry), func()) {
-		t.symbolCurrency = func(symbol string) money.Currency { return squareCurrency(symbol, t.cell(fieldZone)) }
+		var dollar money.Currency
+		t.symbolCurrency = func(symbol string) money.Currency {
+			if symbol == "$" && dollar == "" {
+				dollar = squareDollar(t)
+			}
+			return map[string]money.Currency{"$": dollar, "¥": "JPY"}[symbol]
+		}
 		return func(e *entry) {
 			t.readAmounts(e, -1)
 			if e.Kind = Charge; t.has(fieldType) {
@@ -40,17 +47,26 @@ var squareLayout = layout{
 	},
 }
 
-// squareCurrency knows that a Square account has the one currency of its country.
-func squareCurrency(symbol, zoneLabel string) money.Currency {
-	switch zone := labels[strings.ToUpper(zoneLabel)]; {
-	case symbol == "¥":
-		return "JPY"
-	case symbol != "$":
-		return ""
+// squareDollar knows that a Square account has the one currency of its country.
+func squareDollar(t *table) money.Currency {
+	if t.accountCurrencies != nil {
+		kept, err := t.accountCurrencies(SquareTransactions)
+		t.fail(err)
+		kept = slices.DeleteFunc(kept, func(c money.Currency) bool { return c != "USD" && c != "CAD" && c != "AUD" })
+		if len(kept) == 1 {
+			return kept[0]
+		}
+	}
+	switch zone := labels[strings.ToUpper(t.cell(fieldZone))]; {
 	case strings.HasPrefix(zone, "Australia/"):
 		return "AUD"
 	case zone == "America/Halifax" || zone == "America/St_Johns" || zone == "America/Regina":
 		return "CAD"
+	case zone == "Pacific/Honolulu" || zone == "America/Juneau" || zone == "America/Phoenix":
+	case t.accountCurrencies != nil:
+		t.fail(faultAt(0, "$ could be USD, CAD or AUD, and the account's payments do not tell; set --currency"))
+	default:
+		t.warn(0, "$ is shown as USD, but could be CAD or AUD; set --currency, or an import takes the account's")
 	}
 	return "USD"
 }

@@ -65,9 +65,13 @@ func startStripe(t *table) (func(*entry), func()) {
 	}
 	// The report of payouts alone prints money that left the balance as positive.
 	payoutReport := slices.Contains(t.folded, fold("payout_id"))
+	withoutIDs := t.seriesOf("stripe", fieldDate, fieldType, fieldPaymentID, fieldChargeID, fieldOperationID)
 	return func(e *entry) {
 		t.readAmounts(e, 1)
-		e.series, e.Kind = "stripe", stripeKind(e)
+		// Both reports give a row the same id.
+		if e.series, e.Kind = "stripe", stripeKind(e); e.ID == "" {
+			e.series = withoutIDs
+		}
 		for _, column := range metadata {
 			operation := e.Operation
 			e.findNames(cellAt(t.cells, column))

@@ -13,6 +13,9 @@ import (
 // rows calls do with every row below a table's header, each time that it is called.
 type rows func(do func(line int, cells []string) error) error
 
+// usualSerialEpoch is the day from which spreadsheets count dates.
+var usualSerialEpoch = time.Date(1899, 12, 30, 0, 0, 0, 0, time.UTC)
+
 // table reads the rows of a CSV file or a sheet.
 type table struct {
 	*reader
@@ -148,6 +151,16 @@ func (t *table) readCommon(e *entry) {
 }
 
 var scientific = regexp.MustCompile(`^\d([.,]\d+)?E\+\d+$`)
+
+// seriesOf names a kind of report by the columns from which its rows' keys come.
+func (t *table) seriesOf(name string, fields ...field) string {
+	for _, f := range fields {
+		if name += "/"; t.has(f) {
+			name += t.folded[t.header.columns[f]]
+		}
+	}
+	return name
+}
 
 // identifier reads a cell whose every character matters.
 func (t *table) identifier(f field) string {

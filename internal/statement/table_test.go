@@ -1,18 +1,12 @@
 package statement_test
 
 import (
-	"archive/zip"
-	"bytes"
 	"encoding/csv"
-	"fmt"
 	"regexp"
-	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
-	"github.com/xuri/excelize/v2"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
@@ -241,56 +235,4 @@ func TestAMappingCanAddToAKnownFormat(t *testing.T) {
 	lines, summary := read(t, fixture(t, StripeItemized), Options{Columns: []string{"order_id=description"}})
 	require.Equal(t, StripeItemized, summary.Format)
 	require.Equal(t, "Tea", lines[4].OrderID)
-}
-
-// workbook saves a table as a spreadsheet does: amounts as binary fractions, and times as serial numbers.
-func workbook(t testing.TB, content string, sheets ...string) string {
-	book := excelize.NewFile()
-	require.NoError(t, book.SetCellValue("Sheet1", "A1", "Notes"))
-	for _, sheet := range sheets {
-		_, err := book.NewSheet(sheet)
-		require.NoError(t, err)
-		for row, record := range parse(t, content) {
-			for column, text := range record {
-				cell, _ := excelize.CoordinatesToCellName(column+1, row+3)
-				if number, notNumber := strconv.ParseFloat(text, 64); notNumber == nil {
-					err = book.SetCellDefault(sheet, cell, fmt.Sprintf("%.17g", number))
-				} else if at, notTime := time.Parse(time.DateTime, text); notTime == nil {
-					err = book.SetCellValue(sheet, cell, at)
-				} else {
-					err = book.SetCellStr(sheet, cell, text)
-				}
-				require.NoError(t, err)
-			}
-		}
-	}
-	saved, err := book.WriteToBuffer()
-	require.NoError(t, err)
-	return saved.String()
-}
-
-func TestAWorkbookReadsLikeItsCSV(t *testing.T) {
-	clean := fixture(t, StripeItemized)
-	requireSame(t, clean, workbook(t, clean, "March"))
-
-	two := workbook(t, clean, "March", "April")
-	requireFault(t, two, Options{}, 0, "--sheet")
-	requireFault(t, two, Options{Sheet: "May"}, 0, "no sheet")
-	lines, _ := read(t, two, Options{Sheet: "april"})
-	require.Equal(t, 4, lines[0].Number)
-
-	lines, _ = read(t, workbook(t, "Day,Amount\n03/04/2026,0.07\n13/04/2026,1.1\n", "Bank"), ledgerOptions("EUR"))
-	require.Equal(t, []int64{7, 110}, nets(lines))
-	require.Equal(t, "2026-04-03 00:00:00", utc(lines[0]))
-}
-
-func TestAWorkbookThatUnpacksTooFarIsRefused(t *testing.T) {
-	var packed bytes.Buffer
-	archive := zip.NewWriter(&packed)
-	sheet, err := archive.Create("xl/worksheets/sheet1.xml")
-	require.NoError(t, err)
-	_, err = sheet.Write(make([]byte, 48<<20))
-	require.NoError(t, err)
-	require.NoError(t, archive.Close())
-	requireFault(t, packed.String(), Options{}, 0, "unpacks to 48 MiB")
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"strings"
@@ -66,9 +67,11 @@ func (r *reader) add(e *entry) error {
 	return r.each(e.Line)
 }
 
-// identify sets Key and Repeat. Keys are stored, so a change here makes old files count again.
+// identify sets Key and what goes with it. Keys are stored, so a change here makes old files count again.
 func (t *tally) identify(e *entry) {
+	e.Anonymous = !e.placed && len(e.References) == 0 && cmp.Or(e.ID, e.Reference, e.OrderID, e.PaymentID, e.ChargeID, e.OperationID) == ""
 	identity := append(append(t.scratch[:0], cmp.Or(e.series, string(e.Format))...), 0)
+	e.Series = Series(crc32.ChecksumIEEE(identity))
 	if e.ID != "" {
 		identity = append(identity, e.ID...)
 	} else {
@@ -80,7 +83,10 @@ func (t *tally) identify(e *entry) {
 		identity = append(append(identity, e.Account...), 0)
 		for _, part := range e.content {
 			// Banks wrap and pad the same text differently from one export to the next.
-			identity = append(append(identity, strings.ReplaceAll(tidy(part), " ", "")...), 0)
+			for word := range strings.SplitSeq(tidy(part), " ") {
+				identity = append(identity, word...)
+			}
+			identity = append(identity, 0)
 		}
 	}
 	t.scratch = identity
@@ -90,10 +96,10 @@ func (t *tally) identify(e *entry) {
 	if earlier > 0 && e.ID != "" {
 		e.Repeat = int(earlier)
 		t.warn(e.Number, "the id %s is also on an earlier line", quote(e.ID))
-	} else if earlier > 0 {
-		hash = sha256.Sum256(binary.BigEndian.AppendUint32(hash[:], earlier))
+	} else {
+		e.Alike = int(earlier)
 	}
-	e.Key = Key(hash[:])
+	e.Key = Key(hash[:]).Skip(e.Alike)
 }
 
 func (t *tally) warn(line int, format string, args ...any) {

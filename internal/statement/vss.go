@@ -3,26 +3,36 @@ package statement
 import (
 	"cmp"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/semel/semel/internal/money"
 )
 
 var (
 	vssReport   = regexp.MustCompile(`REPORT ID: +(\S+)`)
 	vssEntity   = regexp.MustCompile(`REPORTING FOR: +(\S+)`)
+	vssParent   = regexp.MustCompile(`(?:ROLL ?UP TO|FUNDS XFER ENTITY): +(\d+)`)
 	vssDate     = regexp.MustCompile(`(?:PROC|REPORT) DATE: +(\d\S+)`)
 	vssCurrency = regexp.MustCompile(`SETTLEMENT CURRENCY: +(\S+)`)
 	vssTotal    = regexp.MustCompile(`^(TOTAL (?:INTERCHANGE VALUE|REIMBURSEMENT FEES|VISA CHARGES)|NET SETTLEMENT AMOUNT)(.*)`)
 	vssSide     = strings.NewReplacer(" CR", "CR", " DB", "DB")
 )
 
+// A year of daily reports for a hundred entities has about 110,000.
+const maxVSSTotals = 300_000
+
 // vss reads the VSS-110 pages of a print file, which may hold many other reports.
 type vss struct {
 	*reader
-	inSummary, found    bool
-	entity, firstEntity string
-	severalEntities     bool
-	date, code          string
+	inSummary, found bool
+	entity           string
+	// parents are the entities into which this one rolls up, nearest first.
+	parents    []string
+	date, code string
+	// totals wait for the end of the file, since an entity's parent may come after it.
+	totals []*entry
 	// The section totals since the last net amount.
 	sections      int
 	credit, debit int64
@@ -39,6 +49,28 @@ func readVSS(r *reader) error {
 	if v.sections > 0 {
 		r.warn(0, "the last report has no NET SETTLEMENT AMOUNT; the file may be cut short")
 	}
+	return v.addTopmost()
+}
+
+// addTopmost leaves out the entities whose amounts are part of another's report.
+func (v *vss) addTopmost() error {
+	type report struct {
+		entity   string
+		day      int64
+		currency money.Currency
+	}
+	reports := map[report]bool{}
+	for _, e := range v.totals {
+		reports[report{e.Account, e.Time.Unix(), e.Currency}] = true
+	}
+	for _, e := range v.totals {
+		if slices.ContainsFunc(e.References, func(parent string) bool { return reports[report{parent, e.Time.Unix(), e.Currency}] }) {
+			continue
+		}
+		if err := v.add(e); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -52,7 +84,10 @@ func (v *vss) line(number int, line string) error {
 		return nil
 	}
 	if entity := vssEntity.FindStringSubmatch(line); entity != nil {
-		v.entity = entity[1]
+		v.entity, v.parents = entity[1], nil
+	}
+	if parent := vssParent.FindStringSubmatch(line); parent != nil && parent[1] != v.entity && len(v.parents) < 2 {
+		v.parents = append(v.parents, parent[1])
 	}
 	if date := vssDate.FindStringSubmatch(line); date != nil {
 		v.date = cmp.Or(v.date, date[1])
@@ -80,15 +115,20 @@ func (v *vss) line(number int, line string) error {
 	if e.Type == "TOTAL INTERCHANGE VALUE" {
 		e.Kind = Other
 	}
-	if v.firstEntity = cmp.Or(v.firstEntity, v.entity); v.firstEntity != v.entity && !v.severalEntities {
-		v.severalEntities = true
-		v.warn(number, "the file reports on several entities; one that rolls up into another is in the totals twice")
-	}
 	if err := v.setISOTime(e, v.date, ""); err != nil {
 		return err
 	}
-	e.Payout, e.content = v.entity+"/"+e.Time.Format(time.DateOnly), []string{e.Type}
-	return v.add(e)
+	// Money moves once a day for the topmost entity.
+	e.refer(v.parents...)
+	topmost := v.entity
+	if len(v.parents) > 0 {
+		topmost = v.parents[len(v.parents)-1]
+	}
+	e.Payout, e.content = topmost+"/"+e.Time.Format(time.DateOnly), []string{e.Type}
+	if v.totals = append(v.totals, e); len(v.totals) > maxVSSTotals {
+		return faultAt(number, "the file has more than %d totals; split it", maxVSSTotals)
+	}
+	return nil
 }
 
 // readColumns reads the credit, debit and total that end a line. A count may come before them.

@@ -2,53 +2,56 @@ package statement
 
 import (
 	"archive/zip"
+	"cmp"
 	"errors"
-	"math"
+	"io"
+	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/xuri/excelize/v2"
+	"github.com/klauspost/compress/flate"
 )
 
 const (
-	// A workbook is held in memory as it is packed. A full sheet of a million rows takes about 100 MiB.
-	maxWorkbookBytes = 128 << 20
-	// Sheets and their strings are unpacked to temporary files. Real ones pack 5 to 30 times.
-	maxUnpackedBytes = 2 << 30
+	// A full sheet of a million wide rows unpacks to about 2 GiB. Real ones pack 5 to 30 times.
+	maxUnpackedBytes = 4<<30 - 1
 	maxExpansion     = 100
-	// Strings that are parsed in memory take ten times their size, so only small parts stay there.
-	smallPartBytes = 1 << 20
-	// Bounds all that is unpacked into memory: the small parts, and styles, images and the like.
-	maxPartsBytes = 32 << 20
+	// A small workbook may pack better than that.
+	smallWorkbookBytes = 32 << 20
+	maxSheets          = 10_000
 )
 
 var errStop = errors.New("stop")
 
+// workbook streams the parts of an xlsx file.
+type workbook struct {
+	*reader
+	parts   map[string]*zip.File
+	sheets  []sheet
+	strings sharedStrings
+	// serialEpoch is the day from which the workbook counts dates.
+	serialEpoch time.Time
+}
+
+type sheet struct{ name, part string }
+
 func readWorkbook(r *reader) error {
-	if err := checkArchive(r); err != nil {
+	w := &workbook{reader: r, parts: map[string]*zip.File{}, serialEpoch: usualSerialEpoch}
+	defer w.strings.close()
+	if err := w.open(); err != nil {
 		return err
 	}
-	book, err := excelize.OpenReader(r.raw(), excelize.Options{UnzipSizeLimit: maxUnpackedBytes, UnzipXMLSizeLimit: smallPartBytes})
-	if err != nil {
-		return r.workbookFault(err)
-	}
-	defer book.Close()
-	sheets := book.GetSheetList()
 	if r.sheet != "" {
-		if sheets = slices.DeleteFunc(sheets, func(name string) bool { return !strings.EqualFold(name, r.sheet) }); len(sheets) == 0 {
+		if w.sheets = slices.DeleteFunc(w.sheets, func(s sheet) bool { return !strings.EqualFold(s.name, r.sheet) }); len(w.sheets) == 0 {
 			return faultAt(0, "the workbook has no sheet %s", quote(r.sheet))
 		}
 	}
-	found := table{reader: r, serialEpoch: time.Date(1899, 12, 30, 0, 0, 0, 0, time.UTC)}
-	if properties, err := book.GetWorkbookProps(); err == nil && properties.Date1904 != nil && *properties.Date1904 {
-		found.serialEpoch = time.Date(1904, 1, 1, 0, 0, 0, 0, time.UTC)
-	}
+	found := table{reader: r, serialEpoch: w.serialEpoch}
 	search, foundIn := headerSearch{settings: &r.settings}, ""
-	for _, sheet := range sheets {
+	for _, sheet := range w.sheets {
 		var head *header
-		err := sheetRows(r, book, sheet, 0)(func(row int, cells []string) error {
+		err := w.rows(sheet, 0)(func(row int, cells []string) error {
 			if head = search.match(row, cells); head != nil || row >= maxRowsAboveHeader {
 				return errStop
 			}
@@ -58,9 +61,9 @@ func readWorkbook(r *reader) error {
 		case err != nil && !errors.Is(err, errStop):
 			return err
 		case head != nil && found.header != nil:
-			return faultAt(0, "the sheets %s and %s are both statements; choose one with --sheet", quote(foundIn), quote(sheet))
+			return faultAt(0, "the sheets %s and %s are both statements; choose one with --sheet", quote(foundIn), quote(sheet.name))
 		case head != nil:
-			found.header, found.rows, foundIn = head, sheetRows(r, book, sheet, head.line), sheet
+			found.header, found.rows, foundIn = head, w.rows(sheet, head.line), sheet.name
 		}
 	}
 	if found.header == nil {
@@ -69,78 +72,100 @@ func readWorkbook(r *reader) error {
 	return found.read()
 }
 
-// checkArchive refuses a workbook that would unpack too far. The zip reader holds each part to its stated size.
-func checkArchive(r *reader) error {
-	size := r.content.Size()
-	if size > maxWorkbookBytes {
-		return faultAt(0, "the workbook is larger than %d MiB; save it as CSV", maxWorkbookBytes>>20)
-	}
-	archive, err := zip.NewReader(r.source, size)
+// open refuses a workbook that would unpack too far. The zip reader holds each part to its stated size.
+func (w *workbook) open() error {
+	size := w.content.Size()
+	archive, err := zip.NewReader(w.source, size)
 	if err != nil {
-		return r.workbookFault(err)
+		return w.damaged(err)
 	}
-	var unpacked, inMemory uint64
-	isWorkbook := false
+	archive.RegisterDecompressor(zip.Deflate, func(packed io.Reader) io.ReadCloser { return flate.NewReader(packed) })
+	var unpacked uint64
 	for _, part := range archive.File {
-		name, partSize := strings.ToLower(part.Name), min(part.UncompressedSize64, maxUnpackedBytes+1)
-		isWorkbook = isWorkbook || strings.HasPrefix(name, "xl/")
-		unpacked += partSize
-		if partSize <= smallPartBytes || !strings.HasPrefix(name, "xl/worksheets/sheet") && name != "xl/sharedstrings.xml" {
-			inMemory += partSize
-		}
+		w.parts[partName("", part.Name)] = part
+		unpacked += min(part.UncompressedSize64, maxUnpackedBytes+1)
 	}
-	if !isWorkbook {
-		return faultAt(0, "the file is a zip archive but not an xlsx workbook; unpack it, or save it as xlsx or CSV")
-	}
-	if unpacked > uint64(min(maxUnpackedBytes, maxPartsBytes+size*maxExpansion)) || inMemory > maxPartsBytes {
+	if unpacked > uint64(min(maxUnpackedBytes, smallWorkbookBytes+size*maxExpansion)) {
 		return faultAt(0, "the workbook unpacks to %d MiB, which is too much; save it as CSV", unpacked>>20)
 	}
-	return nil
-}
-
-func (r *reader) workbookFault(err error) error {
-	if r.ctx.Err() != nil {
-		return r.ctx.Err()
+	if w.parts["xl/workbook.xml"] == nil {
+		return faultAt(0, "the file is a zip archive but not an xlsx workbook; unpack it, or save it as xlsx or CSV")
 	}
-	return faultAt(0, "the workbook is damaged: %s", quote(err.Error()))
+	return w.readContents()
 }
 
-func sheetRows(r *reader, book *excelize.File, sheet string, headerRow int) rows {
-	return func(do func(int, []string) error) error {
-		iterator, err := book.Rows(sheet)
-		if err != nil {
-			return r.workbookFault(err)
-		}
-		defer iterator.Close()
-		for row := 1; iterator.Next(); row++ {
-			cells, err := iterator.Columns(excelize.Options{RawCellValue: true})
-			if err != nil || r.ctx.Err() != nil {
-				return placed(row, r.workbookFault(err))
-			}
-			if row <= headerRow {
-				continue
-			}
-			for i, cell := range cells {
-				cells[i] = asShown(cell)
-			}
-			if err := do(row, cells); err != nil {
-				return err
-			}
-		}
-		if err := iterator.Error(); err != nil {
-			return r.workbookFault(err)
+// partName spells a part's name as writers do not agree to: in lower case, with slashes, and from the root.
+func partName(base, name string) string {
+	if name = strings.ToLower(strings.ReplaceAll(name, `\`, "/")); path.IsAbs(name) {
+		return name[1:]
+	}
+	return path.Join(base, name)
+}
+
+func (w *workbook) readContents() error {
+	var x elements
+	var stringsPart string
+	sheetParts := map[string]string{}
+	err := w.walk(&x, "xl/_rels/workbook.xml.rels", func() error {
+		switch kind, part := path.Base(string(x.attribute("Type"))), partName("xl", string(x.attribute("Target"))); {
+		case kind == "sharedStrings":
+			stringsPart = part
+		case kind == "worksheet" && len(sheetParts) == maxSheets:
+			return faultAt(0, "the workbook has more than %d sheets", maxSheets)
+		case kind == "worksheet":
+			sheetParts[string(x.attribute("Id"))] = part
 		}
 		return nil
+	}, nothing)
+	if err != nil {
+		return err
 	}
+	err = w.walk(&x, "xl/workbook.xml", func() error {
+		switch string(x.name()) {
+		case "workbookPr":
+			if from1904 := string(x.attribute("date1904")); from1904 == "1" || from1904 == "true" {
+				w.serialEpoch = time.Date(1904, 1, 1, 0, 0, 0, 0, time.UTC)
+			}
+		case "sheet":
+			if id := string(x.attribute("id")); sheetParts[id] != "" {
+				w.sheets = append(w.sheets, sheet{string(x.attribute("name")), sheetParts[id]})
+				delete(sheetParts, id)
+			}
+		}
+		return nil
+	}, nothing)
+	if err != nil || w.parts[stringsPart] == nil {
+		return err
+	}
+	return w.readStrings(stringsPart)
 }
 
-// asShown undoes a workbook's binary fractions: it stores 1.1 as 1.1000000000000001, and shows 15 digits.
-func asShown(cell string) string {
-	if len(cell) > 16 && strings.Contains(cell, ".") || strings.Contains(cell, "E-") {
-		if value, err := strconv.ParseFloat(cell, 64); err == nil && math.Abs(value) < 1e15 {
-			value, _ = strconv.ParseFloat(strconv.FormatFloat(value, 'e', 14, 64), 64)
-			return strconv.FormatFloat(value, 'f', -1, 64)
-		}
+func nothing() error { return nil }
+
+// walk passes on the errors of open and closed as they are. Any other is damage.
+func (w *workbook) walk(x *elements, name string, open, closed func() error) error {
+	part := w.parts[name]
+	if part == nil {
+		return w.damaged(errors.New("it lacks " + name))
 	}
-	return cell
+	unpacked, err := part.Open()
+	if err != nil {
+		return w.damaged(err)
+	}
+	defer unpacked.Close()
+	var passed error
+	err = x.walk(&textReader{decoded: unpacked},
+		func() error { passed = open(); return passed }, func() error { passed = closed(); return passed })
+	if err != nil && passed == nil {
+		return w.damaged(err)
+	}
+	return err
+}
+
+func (w *workbook) damaged(err error) error {
+	cause := quote(err.Error())
+	if fault, ours := errors.AsType[*Error](err); ours {
+		cause = fault.Cause
+	}
+	return cmp.Or[error](w.ctx.Err(), faultAt(0, "the workbook is damaged: %s", cause))
 }

@@ -1,14 +1,18 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -17,6 +21,7 @@ import (
 	"github.com/semel/semel/bench/internal/load"
 	"github.com/semel/semel/bench/internal/report"
 	"github.com/semel/semel/bench/internal/rig"
+	"github.com/semel/semel/internal/money"
 )
 
 const warmUp = time.Second
@@ -25,6 +30,7 @@ type reconciliation struct {
 	rigFlags
 	Payments []int    `default:"100000,1000000" help:"The sizes of shop to try."`
 	By       []string `default:"reference,processor-id" enum:"reference,processor-id" help:"What the lines name their payments by."`
+	Order    string   `default:"oldest-first" enum:"oldest-first,newest-first,random" help:"The order of the lines."`
 	Rate     int      `default:"1000" help:"New payments a second for the same merchant meanwhile; 0 for none."`
 	Rounds   int      `short:"r" default:"1"`
 }
@@ -59,12 +65,11 @@ func (c *reconciliation) Run(ctx context.Context) error {
 }
 
 func (c *reconciliation) round(ctx context.Context, r *rig.Rig, s shop, server *rig.Process, payments int, by string) ([]report.Figure, error) {
-	path := filepath.Join(s.Dir, "statement.csv")
-	want, err := writeStatement(path, s.ID, payments, by == "reference")
+	want, paths, err := c.writeFiles(s, payments, by)
 	if err != nil {
 		return nil, err
 	}
-	for _, reset := range []string{"TRUNCATE semel.statements, semel.statement_lines, semel.payouts, semel.postings, semel.discrepancies", "CHECKPOINT"} {
+	for _, reset := range []string{"TRUNCATE semel.statements, semel.statement_lines, semel.payouts, semel.batches, semel.postings, semel.discrepancies", "CHECKPOINT"} {
 		if _, err := s.DB.Exec(ctx, reset); err != nil {
 			return nil, err
 		}
@@ -92,7 +97,7 @@ func (c *reconciliation) round(ctx context.Context, r *rig.Rig, s shop, server *
 		live <- result
 	}()
 
-	command := exec.CommandContext(ctx, r.Semel, "reconcile", path, "--merchant", s.ID, "--json")
+	command := exec.CommandContext(ctx, r.Semel, append([]string{"reconcile", "--merchant", s.ID, "--json"}, paths...)...)
 	command.Env, command.Stderr = s.Env(), os.Stderr
 	started := time.Now()
 	output, err := command.Output()
@@ -108,7 +113,7 @@ func (c *reconciliation) round(ctx context.Context, r *rig.Rig, s shop, server *
 	}
 	usage, _ := command.ProcessState.SysUsage().(*syscall.Rusage)
 	figures := []report.Figure{
-		{Name: "seconds", Value: took.Seconds()}, {Name: "lines", Value: float64(want.lines)}, {Name: "faults found", Value: float64(len(want.discrepancies))},
+		{Name: "seconds", Value: took.Seconds()}, {Name: "lines", Value: float64(want.lines)}, {Name: "faults found", Value: float64(len(want.faults))},
 		{Name: "peak MB", Value: float64(usage.Maxrss) * 1024 / 1e6},
 		{Name: "its CPU s", Value: (command.ProcessState.UserTime() + command.ProcessState.SystemTime()).Seconds()},
 	}
@@ -120,30 +125,64 @@ func (c *reconciliation) round(ctx context.Context, r *rig.Rig, s shop, server *
 	return figures, nil
 }
 
+// writeFiles writes the processor's, the bank's and the network's statement.
+func (c *reconciliation) writeFiles(s shop, payments int, by string) (want *planted, paths []string, _ error) {
+	order := rand.Perm(payments)
+	if c.Order != "random" {
+		slices.Sort(order)
+	}
+	if c.Order == "newest-first" {
+		slices.Reverse(order)
+	}
+	want = &planted{faults: map[fault]bool{}}
+	writeStatement := func(w io.Writer) error { return want.writeStatement(w, s.ID, order, by == "reference") }
+	for _, write := range []func(io.Writer) error{writeStatement, want.writeBank, want.writeNetwork} {
+		file, err := os.Create(filepath.Join(s.Dir, fmt.Sprint("statement-", len(paths))))
+		if err != nil {
+			return nil, nil, err
+		}
+		// Otherwise the system would write it out during the run.
+		if err := errors.Join(write(file), file.Sync(), file.Close()); err != nil {
+			return nil, nil, err
+		}
+		paths = append(paths, file.Name())
+	}
+	return want, paths, nil
+}
+
 func (s shop) fees(ctx context.Context) (sum int64, err error) {
 	err = s.DB.QueryRow(ctx, "SELECT coalesce(sum(amount), 0)::bigint FROM semel.ledger_entries WHERE kind = 'fee'").Scan(&sum)
 	return sum, err
 }
 
-func (p planted) check(output []byte, fees int64) error {
+func (p *planted) check(output []byte, fees int64) error {
 	var result struct {
 		Discrepancies []struct {
-			Kind    string `json:"kind"`
-			OrderID string `json:"order_id"`
+			Kind     string      `json:"kind"`
+			Level    string      `json:"level"`
+			OrderID  string      `json:"order_id"`
+			Theirs   money.Money `json:"theirs"`
+			Evidence struct {
+				Payout string `json:"payout"`
+			} `json:"evidence"`
 		} `json:"discrepancies"`
 	}
 	if err := json.Unmarshal(output, &result); err != nil {
 		return err
 	}
-	unseen := maps.Clone(p.discrepancies)
+	unseen := maps.Clone(p.faults)
 	for _, d := range result.Discrepancies {
-		if !unseen[[2]string{d.Kind, d.OrderID}] {
-			return fmt.Errorf("%s for %q was reported, but not planted", d.Kind, d.OrderID)
+		found := fault{d.Level, d.Kind, strconv.FormatInt(d.Theirs.Amount, 10)}
+		if d.Level != "network" {
+			found.about = cmp.Or(d.OrderID, d.Evidence.Payout, found.about)
 		}
-		delete(unseen, [2]string{d.Kind, d.OrderID})
+		if !unseen[found] {
+			return fmt.Errorf("%v was reported, but not planted", found)
+		}
+		delete(unseen, found)
 	}
 	if len(unseen) > 0 || fees != p.fees {
-		return fmt.Errorf("%d planted faults were not reported, and fees of %d were posted for %d", len(unseen), fees, p.fees)
+		return fmt.Errorf("the planted faults %.200s were not reported, and fees of %d were posted for %d", fmt.Sprint(unseen), fees, p.fees)
 	}
 	return nil
 }

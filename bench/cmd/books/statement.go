@@ -1,13 +1,12 @@
 package main
 
 import (
-	"bufio"
 	"crypto/md5"
 	"encoding/csv"
-	"errors"
 	"fmt"
-	"os"
+	"io"
 	"strconv"
+	"time"
 
 	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/statement"
@@ -34,70 +33,89 @@ const fillPayments = `, made AS (
 ), entries AS (
 	SELECT *, 'USD' AS currency, 1100::smallint AS debit, 4100::smallint AS credit, 'capture' AS kind FROM made WHERE paid)` + insertEntries
 
-// planted is what reconciling a statement must come to.
+// fault is a discrepancy's level and kind, and its order, its payout or else its amount.
+type fault struct{ level, kind, about string }
+
+// planted is what reconciling the files must come to.
 type planted struct {
-	// discrepancies holds each one's kind and order.
-	discrepancies map[[2]string]bool
-	lines         int
-	fees          int64
+	faults map[fault]bool
+	lines  int
+	fees   int64
+	// payouts holds each one's amount.
+	payouts []int64
 }
 
-// writeStatement lists so many payments, with their faults, a stranger's payment after each hundredth, and a payout
-// after each stretch. A line names its payment by Semel's reference, or else only by the processor's id.
-func writeStatement(path, merchantID string, payments int, withReference bool) (p planted, err error) {
-	file, err := os.Create(path)
-	if err != nil {
-		return p, err
-	}
-	out := csv.NewWriter(bufio.NewWriterSize(file, 1<<20))
-	defer func() { out.Flush(); err = errors.Join(err, out.Error(), file.Close()) }()
+// Each payout is for so many payments. In each stretch the one at unbalancedPayout is not the sum of its lines.
+const paymentsPerPayout, unbalancedPayout = 1000, 7
+
+func payoutName(index int) string { return "po_" + strconv.Itoa(index) }
+
+func payoutTime(index int) time.Time { return timeOf((index + 1) * paymentsPerPayout) }
+
+// writeStatement lists the payments in the given order, with their faults, a stranger's payment beside each hundredth,
+// and the payouts. A line names its payment by Semel's reference, or else only by the processor's id.
+func (p *planted) writeStatement(w io.Writer, merchantID string, order []int, withReference bool) error {
+	out := csv.NewWriter(w)
 	_ = out.Write(statement.SandboxHeader())
-	var balance int64
-	write := func(line statement.Line) {
+	write := func(line statement.Line) int64 {
 		p.lines++
 		line.ID, line.Net = "txn_"+strconv.Itoa(p.lines), line.Gross-line.Fee
-		balance += line.Net
 		_ = out.Write(statement.SandboxRow(line)) // Error reports it.
+		return line.Net
 	}
-	p.discrepancies = map[[2]string]bool{}
-	for n := 1; n <= payments; n++ {
-		order, payout := "order-"+strconv.Itoa(n), "po_"+strconv.Itoa((n-1)/stretch)
-		root := md5.Sum([]byte(order))
-		line := statement.Line{
-			Kind: statement.Charge, Time: timeOf(n), PaymentID: fmt.Sprintf("pi_%x", root), Payout: payout,
-			Currency: "USD", Gross: int64(500 + n%9973), Fee: int64(30 + n%97),
-		}
-		if withReference {
-			line.Reference, line.OrderID = payment.NewReference(payment.DigestOrder(merchantID, order), root), order
-		}
-		fault, extra := faults[n%stretch], line
-		switch fault {
-		case "":
-			p.fees += line.Fee
-		case "duplicate":
-			p.fees += line.Fee
-			write(extra)
-		case "missing_in_ledger":
-			p.fees += line.Fee
-			extra.Kind, extra.Gross = statement.Refund, -100
-			write(extra)
-		case "amount_mismatch":
-			line.Gross++
-		case "currency_mismatch":
-			line.Currency = "EUR"
-		}
-		if fault != "" {
-			p.discrepancies[[2]string{fault, order}] = true
-		}
-		if fault != "missing_in_statement" {
-			write(line)
-		}
-		if n%100 == 0 {
-			write(statement.Line{Kind: statement.Charge, Time: line.Time, PaymentID: "pi_other_" + order, OrderID: "till-" + order, Currency: "USD", Gross: 700, Payout: payout})
-		}
-		if n%stretch == 0 {
-			write(statement.Line{Kind: statement.Payout, Time: line.Time, Currency: "USD", Gross: -balance, Payout: payout})
+	// The statement begins well before the bank's, so that it must have every payout that the bank has.
+	p.fees -= write(statement.Line{Kind: statement.Fee, Time: began.AddDate(0, 0, -9), Currency: "USD", Gross: -500})
+	p.payouts = make([]int64, (len(order)+paymentsPerPayout-1)/paymentsPerPayout)
+	for _, before := range order {
+		for _, line := range p.linesOf(before+1, merchantID, withReference) {
+			line.Payout = payoutName(before / paymentsPerPayout)
+			if net := write(line); line.Currency == "USD" {
+				p.payouts[before/paymentsPerPayout] += net
+			}
 		}
 	}
-	return p, nil
+	for i := range p.payouts {
+		if i%(stretch/paymentsPerPayout) == unbalancedPayout {
+			p.payouts[i]--
+			p.faults[fault{"processor", "amount_mismatch", payoutName(i)}] = true
+		}
+		write(statement.Line{Kind: statement.Payout, Time: payoutTime(i), Currency: "USD", Gross: -p.payouts[i], Payout: payoutName(i)})
+	}
+	out.Flush()
+	return out.Error()
+}
+
+func (p *planted) linesOf(n int, merchantID string, withReference bool) (lines []statement.Line) {
+	order := "order-" + strconv.Itoa(n)
+	root := md5.Sum([]byte(order))
+	line := statement.Line{
+		Kind: statement.Charge, Time: timeOf(n), PaymentID: fmt.Sprintf("pi_%x", root), Currency: "USD", Gross: int64(500 + n%9973), Fee: int64(30 + n%97),
+	}
+	if withReference {
+		line.Reference, line.OrderID = payment.NewReference(payment.DigestOrder(merchantID, order), root), order
+	}
+	kind, extra := faults[n%stretch], line
+	switch kind {
+	case "":
+		p.fees += line.Fee
+	case "duplicate":
+		p.fees, lines = p.fees+line.Fee, append(lines, extra)
+	case "missing_in_ledger":
+		extra.Kind, extra.Gross = statement.Refund, -100
+		p.fees, lines = p.fees+line.Fee, append(lines, extra)
+	case "amount_mismatch":
+		line.Gross++
+	case "currency_mismatch":
+		line.Currency = "EUR"
+	}
+	if kind != "" {
+		p.faults[fault{"processor", kind, order}] = true
+	}
+	if kind != "missing_in_statement" {
+		lines = append(lines, line)
+	}
+	if n%100 == 0 {
+		lines = append(lines, statement.Line{Kind: statement.Charge, Time: line.Time, PaymentID: "pi_other_" + order, OrderID: "till-" + order, Currency: "USD", Gross: 700})
+	}
+	return lines
 }

@@ -118,6 +118,7 @@ func (a *adapter) payments(ctx context.Context, filter url.Values) iter.Seq2[squ
 
 func (a *adapter) Payments(ctx context.Context, from, to time.Time) iter.Seq2[processor.Listed, error] {
 	return wire.Convert(a.payments(ctx, period(from, to, a.location)), func(found squarePayment) (processor.Listed, bool, error) {
-		return processor.Listed{CreatedAt: found.CreatedAt, Evidence: found.evidence()}, wire.Reference(found.ReferenceID) != "", nil
+		listed := processor.Listed{CreatedAt: found.CreatedAt, Evidence: found.evidence(), Refunded: found.Refunded.Amount}
+		return listed, wire.Reference(found.ReferenceID) != "", nil
 	})
 }

@@ -42,6 +42,7 @@ type squarePayment struct {
 	ReferenceID  string      `json:"reference_id"`
 	Amount       money.Money `json:"amount_money"`
 	Approved     money.Money `json:"approved_money"`
+	Refunded     money.Money `json:"refunded_money"`
 	SourceType   string      `json:"source_type"`
 	CreatedAt    time.Time   `json:"created_at"`
 	DelayedUntil time.Time   `json:"delayed_until"`

@@ -45,9 +45,12 @@ func created(from, to time.Time) url.Values {
 }
 
 func (a *adapter) Payments(ctx context.Context, from, to time.Time) iter.Seq2[processor.Listed, error] {
-	return wire.Convert(list[intent](ctx, a, "/v1/payment_intents", created(from, to)), func(found intent) (processor.Listed, bool, error) {
+	filter := created(from, to)
+	filter.Set("expand[]", "data.latest_charge")
+	return wire.Convert(list[intent](ctx, a, "/v1/payment_intents", filter), func(found intent) (processor.Listed, bool, error) {
 		return processor.Listed{
 			OrderID: found.Metadata[orderKey], CreatedAt: time.Unix(found.Created, 0).UTC(), Evidence: found.evidence(&payment.Call{}),
+			Refunded: decimals.Ours(found.LatestCharge.Refunded, found.Currency).Amount, Disputed: found.LatestCharge.Disputed,
 		}, wire.Reference(found.Metadata[referenceKey]) != "", nil
 	})
 }

@@ -36,6 +36,7 @@ type linked struct {
 	PaymentIntent string            `json:"payment_intent"`
 	Amount        int64             `json:"amount"`
 	Captured      int64             `json:"amount_captured"`
+	Refunded      int64             `json:"amount_refunded"`
 	Currency      string            `json:"currency"`
 	Metadata      map[string]string `json:"metadata"`
 	Disputed      bool              `json:"disputed"`

@@ -80,7 +80,13 @@ CREATE TABLE semel.statements (
     -- True for a listing without fees, which does not show that anything was settled.
     unsettled    boolean NOT NULL,
     currencies   text[] NOT NULL,
+    -- The kinds of report that its lines are of.
+    series       integer[] NOT NULL,
+    -- Its oldest and newest lines' time, and how many lines share that minute.
+    first_line_at timestamptz NOT NULL,
     last_line_at timestamptz NOT NULL,
+    first_lines  integer NOT NULL,
+    last_lines   integer NOT NULL,
     covered_from timestamptz NOT NULL,
     covered_to   timestamptz NOT NULL,
     -- False until what it lacks has been looked for, so that a crash in between is made good.
@@ -92,7 +98,7 @@ CREATE TABLE semel.statements (
 CREATE INDEX ON semel.statements (merchant) WHERE NOT compared;
 
 CREATE TABLE semel.statement_lines (
-    -- The line's identity in every file that lists it, mixed with the merchant.
+    -- The line's identity in every file of its series, mixed with the merchant.
     key           uuid PRIMARY KEY,
     statement     uuid NOT NULL,
     payment       uuid,
@@ -105,9 +111,13 @@ CREATE TABLE semel.statement_lines (
     processor     integer NOT NULL,
     number        integer NOT NULL,
     repeat        integer NOT NULL,
+    series        integer NOT NULL,
+    -- How the file gave the time: so many seconds east of UTC, as a day alone, or without a zone.
+    utc_offset    integer NOT NULL,
+    date_only     boolean NOT NULL,
+    zone_unknown  boolean NOT NULL,
     unsettled     boolean NOT NULL,
     level         text NOT NULL,
-    format        text NOT NULL,
     kind          text NOT NULL,
     state         text NOT NULL,
     currency      text NOT NULL,
@@ -116,7 +126,11 @@ CREATE TABLE semel.statement_lines (
     -- What the buyer paid, if that was in another currency.
     paid          bigint,
     paid_currency text,
+    -- The same line in another kind of report, which counts instead. Lines of one entry need none.
+    twin          uuid,
     -- The rest is kept only for lines that did not match at once.
+    format        text,
+    account       text,
     reference     text,
     operation     text,
     order_id      text,
@@ -128,15 +142,22 @@ CREATE TABLE semel.statement_lines (
 );
 CREATE INDEX ON semel.statement_lines (merchant, entry) WHERE entry IS NOT NULL;
 CREATE INDEX ON semel.statement_lines (merchant, key) WHERE state = 'differs';
+CREATE INDEX ON semel.statement_lines (merchant, payout) WHERE state IN ('differs', 'resolved', 'superseded');
+CREATE INDEX ON semel.statement_lines (twin) WHERE twin IS NOT NULL;
 CREATE INDEX ON semel.statement_lines (coalesce(payment_id, charge_id, operation_id, order_id)) WHERE state = 'outside' AND level = 'processor';
-CREATE INDEX ON semel.statement_lines (merchant, at) WHERE level <> 'processor';
+CREATE INDEX ON semel.statement_lines (merchant, level, at) WHERE entry IS NULL;
 
 CREATE TABLE semel.payouts (
     id        uuid PRIMARY KEY,
     statement uuid NOT NULL,
     merchant  integer NOT NULL,
     processor integer NOT NULL,
-    format    text NOT NULL,
+    -- True if no line lists it, and it is the sum of those that name it.
+    implied   boolean NOT NULL,
+    -- Its own line, or one of those.
+    line      uuid NOT NULL,
+    -- The listed payout that has taken an implied one's place.
+    same_as   uuid,
     name      text NOT NULL,
     refs      text[],
     currency  text NOT NULL,
@@ -150,6 +171,26 @@ CREATE TABLE semel.payouts (
 );
 CREATE INDEX ON semel.payouts (merchant, due_at);
 CREATE INDEX ON semel.payouts (merchant, name);
+
+-- The lines of one kind of report that name one payout.
+CREATE TABLE semel.batches (
+    id        uuid PRIMARY KEY,
+    statement uuid NOT NULL,
+    merchant  integer NOT NULL,
+    processor integer NOT NULL,
+    name      text NOT NULL,
+    currency  text NOT NULL,
+    -- The lines' net amount and times, and whether some are about payments that Semel did not make.
+    listed    bigint NOT NULL,
+    first_at  timestamptz,
+    last_at   timestamptz,
+    strangers boolean NOT NULL,
+    -- What the payout's own line says.
+    paid      bigint NOT NULL,
+    paid_at   timestamptz
+);
+CREATE INDEX ON semel.batches (merchant, processor, last_at);
+CREATE INDEX ON semel.batches (merchant) WHERE listed <> paid AND paid <> 0 AND first_at IS NOT NULL;
 
 -- Entries that commit with their lines, and wait for the group commit, which deletes each as it posts it.
 CREATE TABLE semel.postings (

@@ -129,7 +129,7 @@ export interface components {
             evidence: components["schemas"]["DiscrepancyEvidence"];
             id: string;
             /** @enum {string} */
-            kind: "missing_in_statement" | "missing_in_ledger" | "duplicate" | "amount_mismatch" | "currency_mismatch" | "status_mismatch" | "forgotten_payment" | "ledger_mismatch";
+            kind: "missing_in_statement" | "missing_in_ledger" | "duplicate" | "amount_mismatch" | "currency_mismatch" | "status_mismatch" | "forgotten_payment" | "ledger_mismatch" | "unconfirmed_payment";
             /**
              * @description Whose record differs from Semel's.
              * @enum {string}
@@ -317,7 +317,7 @@ export interface components {
             differing: number;
             /**
              * Format: int64
-             * @description Imported before, and not counted again.
+             * @description Imported before, perhaps in another kind of report, and not counted again.
              */
             known: number;
             /**
@@ -374,7 +374,7 @@ export interface components {
              */
             from?: string;
             /** @enum {string} */
-            kind?: "missing_in_statement" | "missing_in_ledger" | "duplicate" | "amount_mismatch" | "currency_mismatch" | "status_mismatch" | "forgotten_payment" | "ledger_mismatch";
+            kind?: "missing_in_statement" | "missing_in_ledger" | "duplicate" | "amount_mismatch" | "currency_mismatch" | "status_mismatch" | "forgotten_payment" | "ledger_mismatch" | "unconfirmed_payment";
             /** Format: int64 */
             limit?: number;
             payment_id?: string;

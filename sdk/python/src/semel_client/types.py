@@ -228,7 +228,7 @@ class LineCounts(TypedDict):
     differing: int
     known: int
     """
-    Imported before, and not counted again.
+    Imported before, perhaps in another kind of report, and not counted again.
     """
     matched: int
     """
@@ -283,6 +283,7 @@ ListDiscrepanciesQuery = TypedDict(
                 "status_mismatch",
                 "forgotten_payment",
                 "ledger_mismatch",
+                "unconfirmed_payment",
             ]
         ],
         "limit": NotRequired[int],
@@ -732,6 +733,7 @@ class Discrepancy(TypedDict):
         "status_mismatch",
         "forgotten_payment",
         "ledger_mismatch",
+        "unconfirmed_payment",
     ]
     level: Literal["processor", "bank", "network", "ledger"]
     """
