@@ -39,12 +39,7 @@ linters:
     depguard:
       rules:
         rules-are-pure:
-          files:
-            - "**/internal/money/*.go"
-            - "**/internal/ledger/*.go"
-            - "**/internal/payment/*.go"
-            - "**/internal/saga/*.go"
-            - "!$test"
+          files: ["**/internal/{money,ledger,payment,saga,match}/*.go", "!$test"]
           deny:
             - { pkg: os, desc: the rules do no I/O }
             - { pkg: net$, desc: the rules do no I/O }
@@ -54,81 +49,6 @@ linters:
             - { pkg: github.com/jackc, desc: the rules do no I/O }
             - { pkg: github.com/redis, desc: the rules do no I/O }
             - { pkg: github.com/semel/semel/idempotency, desc: the rules never see a key }
-            - { pkg: github.com/semel/semel/internal/processor, desc: the engine makes the calls }
-            - { pkg: github.com/semel/semel/internal/store, desc: the store depends on the rules }
-            - { pkg: github.com/semel/semel/internal/engine, desc: the engine depends on the rules }
-            - { pkg: github.com/semel/semel/internal/api, desc: the API depends on the rules }
-        the-store-and-processors-are-below-the-engine:
-          files:
-            - "**/internal/store/**"
-            - "**/internal/outbox/**"
-            - "**/internal/processor/**"
-            - "**/internal/statement/**"
-            - "**/internal/egress/**"
-            - "**/internal/money/**"
-            - "**/internal/ledger/**"
-            - "**/internal/payment/**"
-            - "**/internal/saga/**"
-            - "**/internal/match/**"
-            - "!$test"
-          deny:
-            - { pkg: github.com/semel/semel/internal/engine, desc: the engine depends on this package }
-        the-engine-is-below-the-services:
-          files:
-            - "**/internal/store/**"
-            - "**/internal/outbox/**"
-            - "**/internal/processor/**"
-            - "**/internal/statement/**"
-            - "**/internal/egress/**"
-            - "**/internal/money/**"
-            - "**/internal/ledger/**"
-            - "**/internal/payment/**"
-            - "**/internal/saga/**"
-            - "**/internal/match/**"
-            - "**/internal/engine/**"
-            - "!$test"
-          deny:
-            - { pkg: github.com/semel/semel/internal/orchestrator, desc: the services depend on this package }
-            - { pkg: github.com/semel/semel/internal/reconcile, desc: the services depend on this package }
-            - { pkg: github.com/semel/semel/internal/books, desc: the services depend on this package }
-            - { pkg: github.com/semel/semel/internal/webhook, desc: the services depend on this package }
-            - { pkg: github.com/semel/semel/internal/feed, desc: the services depend on this package }
-            - { pkg: github.com/semel/semel/internal/relay, desc: the services depend on this package }
-            - { pkg: github.com/semel/semel/internal/verify, desc: the services depend on this package }
-        the-services-are-below-http:
-          files:
-            - "**/internal/store/**"
-            - "**/internal/outbox/**"
-            - "**/internal/processor/**"
-            - "**/internal/statement/**"
-            - "**/internal/egress/**"
-            - "**/internal/money/**"
-            - "**/internal/ledger/**"
-            - "**/internal/payment/**"
-            - "**/internal/saga/**"
-            - "**/internal/match/**"
-            - "**/internal/engine/**"
-            - "**/internal/orchestrator/**"
-            - "**/internal/reconcile/**"
-            - "**/internal/books/**"
-            - "**/internal/webhook/**"
-            - "**/internal/feed/**"
-            - "**/internal/relay/**"
-            - "**/internal/verify/**"
-            - "!$test"
-          deny:
-            - { pkg: github.com/semel/semel/internal/api, desc: HTTP and wiring depend on this package }
-            - { pkg: github.com/semel/semel/internal/console, desc: HTTP and wiring depend on this package }
-            - { pkg: github.com/semel/semel/internal/insight, desc: HTTP and wiring depend on this package }
-            - { pkg: github.com/semel/semel/internal/app, desc: HTTP and wiring depend on this package }
-        http-is-below-the-wiring:
-          files:
-            - "**/internal/api/**"
-            - "**/internal/console/**"
-            - "**/internal/insight/**"
-            - "!$test"
-          deny:
-            - { pkg: github.com/semel/semel/internal/app, desc: the wiring depends on this package }
         middleware-needs-no-driver:
           files: ["**/idempotency/*.go", "!**/bench/**", "!$test"]
           deny:
@@ -140,11 +60,80 @@ linters:
         nothing-imports-commands:
           deny:
             - { pkg: github.com/semel/semel/cmd, desc: commands hold flags and wiring only }
+        only-tests-import-test-helpers:
+          files: ["$all", "!$test", "!**/internal/test*/**", "!**/bench/**"]
+          deny:
+            - { pkg: github.com/semel/semel/internal/test, desc: it is for tests }
+        # Each layer may be imported only by itself and those above. So a package that is not named is at the bottom.
+        drill:
+          files:
+            - "$all"
+            - "!$test"
+            - "!**/{cmd,bench,examples,internal/test*}/**"
+            - "!**/internal/drill/**"
+          deny:
+            - { pkg: github.com/semel/semel/internal/drill, desc: it is in a higher layer }
+        wiring:
+          files:
+            - "$all"
+            - "!$test"
+            - "!**/{cmd,bench,examples,internal/test*}/**"
+            - "!**/internal/{drill,app}/**"
+          deny:
+            - { pkg: github.com/semel/semel/internal/app, desc: it is in a higher layer }
+        http:
+          files:
+            - "$all"
+            - "!$test"
+            - "!**/{cmd,bench,examples,internal/test*}/**"
+            - "!**/internal/{drill,app,api,console,insight,proxy}/**"
+          deny:
+            - { pkg: github.com/semel/semel/internal/api, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/console, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/insight, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/proxy, desc: it is in a higher layer }
+        services:
+          files:
+            - "$all"
+            - "!$test"
+            - "!**/{cmd,bench,examples,internal/test*}/**"
+            - "!**/internal/{drill,app,api,console,insight,proxy,orchestrator,reconcile,books,feed,webhook,relay,verify,operators,doctor}/**"
+          deny:
+            - { pkg: github.com/semel/semel/internal/orchestrator, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/reconcile, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/books, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/feed, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/webhook, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/relay, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/verify, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/operators, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/doctor, desc: it is in a higher layer }
+        engine:
+          files:
+            - "$all"
+            - "!$test"
+            - "!**/{cmd,bench,examples,internal/test*}/**"
+            - "!**/internal/{drill,app,api,console,insight,proxy,orchestrator,reconcile,books,feed,webhook,relay,verify,operators,doctor,engine}/**"
+          deny:
+            - { pkg: github.com/semel/semel/internal/engine, desc: it is in a higher layer }
+        storage-and-processors:
+          files:
+            - "$all"
+            - "!$test"
+            - "!**/{cmd,bench,examples,internal/test*}/**"
+            - "!**/internal/{drill,app,api,console,insight,proxy,orchestrator,reconcile,books,feed,webhook,relay,verify,operators,doctor,engine,outbox,store,processor,sandbox,egress,localdb}/**"
+          deny:
+            - { pkg: github.com/semel/semel/internal/outbox, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/store, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/processor, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/sandbox, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/egress, desc: it is in a higher layer }
+            - { pkg: github.com/semel/semel/internal/localdb, desc: it is in a higher layer }
   exclusions:
     presets: [std-error-handling]
     rules:
       - linters: [forbidigo]
-        path-except: internal/(money|ledger|payment|saga)/
+        path-except: internal/(money|ledger|payment|saga|match)/
       - linters: [forbidigo]
         path: _test\.go
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -34,7 +35,10 @@ func FuzzSquareWebhook(f *testing.F) {
 // signer makes a delivery of any body that its processor could have sent, since a fuzzer finds no signature.
 type signer func(secret string, body []byte) (http.Header, []byte)
 
-var signedAt = time.Unix(1_800_000_000, 0)
+var (
+	signedAt      = time.Unix(1_800_000_000, 0)
+	sampleAmounts = regexp.MustCompile(`:[14]00\b`)
+)
 
 func mac(key []byte, text string) []byte {
 	sum := hmac.New(sha256.New, key)
@@ -107,6 +111,10 @@ func fuzzWebhook(f *testing.F, kind, signatureHeader string, sign signer) {
 		require.NotEmpty(f, notices)
 		forged, _ := sign("abcdef", sample.Body)
 		f.Add(sample.Body, forged.Get(signatureHeader))
+		// Random bytes seldom make the amounts that matter.
+		for _, amount := range []string{"-100", "0", "1001", "9223372036854775807", "null"} {
+			f.Add(sampleAmounts.ReplaceAll(sample.Body, []byte(":"+amount)), "")
+		}
 	}
 
 	f.Fuzz(func(t *testing.T, body []byte, signature string) {
