@@ -214,9 +214,7 @@ func conditional[In, Out any](
 		if _, conflict := errors.AsType[*types.ReplicatedWriteConflictException](err); !conflict {
 			break
 		}
-		select {
-		case <-time.After(backoff.Delay(tries, firstConflictWait, lastConflictWait, rand.Uint64())):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, backoff.Delay(tries, firstConflictWait, lastConflictWait, rand.Uint64())) {
 			return false, err
 		}
 	}

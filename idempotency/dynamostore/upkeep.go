@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel/semel/idempotency"
+	"github.com/semel/semel/internal/backoff"
 )
 
 // sweepers is how many deletes are in flight. At 100 ms each between regions, that is some 600 keys a second.
@@ -61,12 +62,7 @@ func (s *Store) Sweep(ctx context.Context) error {
 
 // keepSweeping waits a random time, so that processes take turns and one that restarts often still sweeps.
 func (s *Store) keepSweeping(ctx context.Context) {
-	for {
-		select {
-		case <-time.After(rand.N(2 * s.sweepEvery)):
-		case <-ctx.Done():
-			return
-		}
+	for backoff.Sleep(ctx, rand.N(2*s.sweepEvery)) {
 		if err := s.Sweep(ctx); err != nil && ctx.Err() == nil {
 			s.logger.WarnContext(ctx, "idempotency: expired keys could not be swept", "error", err)
 		}

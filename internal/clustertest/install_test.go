@@ -3,12 +3,11 @@
 package clustertest
 
 import (
-	"bufio"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -31,21 +30,13 @@ func TestInstalledFromAGitURLItTakesAPayment(t *testing.T) {
 	require.NoError(t, os.RemoveAll(clone))
 
 	serve := exec.Command(filepath.Join(home, "semel"), "serve", "--listen=127.0.0.1:0")
-	serve.Dir, serve.Env, serve.Stderr = "/", append(os.Environ(), "XDG_DATA_HOME="+filepath.Join(home, "data")), t.Output()
-	output, err := serve.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, serve.Start())
-	t.Cleanup(func() {
-		require.NoError(t, serve.Process.Signal(syscall.SIGTERM))
-		require.NoError(t, serve.Wait())
-	})
-	lines := bufio.NewScanner(output)
-	for !strings.HasPrefix(strings.TrimSpace(lines.Text()), "curl ") {
-		require.True(t, lines.Scan(), "no curl line was printed")
-	}
+	serve.Dir, serve.Env = "/", append(os.Environ(), "XDG_DATA_HOME="+filepath.Join(home, "data"))
+	curl := regexp.MustCompile(`curl .*`).FindString(testenv.Serve(t, serve, "curl "))
 	testnode.Eventually(t, "the pasted line is answered with a replayed charge", func() bool {
-		answer := succeeded(t, testnode.Run(t, exec.Command("sh", "-c", lines.Text())))
+		answer := succeeded(t, testnode.Run(t, exec.Command("sh", "-c", curl)))
 		return strings.Contains(answer, "Idempotent-Replayed: true") && strings.Contains(answer, `"status":"captured"`)
 	})
 	require.DirExists(t, filepath.Join(home, "data", "semel", "postgres"))
+	testenv.Stop(serve)
+	require.True(t, serve.ProcessState.Success())
 }

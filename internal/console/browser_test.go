@@ -3,7 +3,6 @@
 package console_test
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"net/http"
@@ -11,7 +10,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/chromedp/cdproto/cdp"
@@ -24,26 +22,14 @@ import (
 	"github.com/semel/semel/internal/saga"
 	"github.com/semel/semel/internal/sandbox"
 	"github.com/semel/semel/internal/testbrowser"
+	"github.com/semel/semel/internal/testenv"
 	"github.com/semel/semel/internal/testnode"
 )
 
 // firstStart runs semel serve on a database without operators, and returns the link that it prints.
 func firstStart(t *testing.T, w *world) string {
 	serve := w.Command("serve", "--listen=127.0.0.1:0", "--saga-park-after=1ms")
-	output, err := serve.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, serve.Start())
-	t.Cleanup(func() {
-		_ = serve.Process.Signal(syscall.SIGTERM)
-		_ = serve.Wait()
-	})
-	for lines := bufio.NewScanner(output); lines.Scan(); {
-		if strings.Contains(lines.Text(), "/console/welcome") {
-			return strings.TrimSpace(lines.Text())
-		}
-	}
-	t.Fatal("no link was printed")
-	return ""
+	return regexp.MustCompile(`\S+/console/welcome\S+`).FindString(testenv.Serve(t, serve, "/console/welcome"))
 }
 
 // look checks that the page has its styles and fits a desktop and a phone. If SEMEL_TEST_SCREENSHOTS names a

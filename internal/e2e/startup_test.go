@@ -1,14 +1,11 @@
 package e2e
 
 import (
-	"bufio"
 	"fmt"
 	"os"
 	"os/exec"
 	"regexp"
-	"strings"
 	"sync"
-	"syscall"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -17,6 +14,7 @@ import (
 	"github.com/semel/semel/internal/migrate"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testdb"
+	"github.com/semel/semel/internal/testenv"
 	"github.com/semel/semel/internal/testnode"
 	"github.com/semel/semel/keyring"
 )
@@ -31,16 +29,7 @@ func TestOneCommandTakesAPaymentOnceAndKeepsItOverSIGKILL(t *testing.T) {
 	}
 	serve := func(until string) (*exec.Cmd, string) {
 		command := semel("serve")
-		command.Stderr = t.Output()
-		output, err := command.StdoutPipe()
-		require.NoError(t, err)
-		require.NoError(t, command.Start())
-		t.Cleanup(func() { _, _ = command.Process.Signal(syscall.SIGTERM), command.Wait() })
-		printed := ""
-		for lines := bufio.NewScanner(output); !strings.Contains(printed, until); printed += lines.Text() + "\n" {
-			require.True(t, lines.Scan(), printed)
-		}
-		return command, printed
+		return command, testenv.Serve(t, command, until)
 	}
 	for _, args := range [][]string{{"verify"}, {"payment", "doubtful"}, {"proxy-keys", "list"}} {
 		require.Contains(t, testnode.Run(t, semel(args...)).Stderr, "there is no database", "an empty directory must not pass for a sound one")

@@ -3,7 +3,6 @@
 package processor_test
 
 import (
-	"bufio"
 	"bytes"
 	"io"
 	"net/http"
@@ -90,18 +89,8 @@ func TestTheVendorsSDKsAgree(t *testing.T) {
 
 // startServer runs a program until the test ends, and returns the address that it prints after marker.
 func startServer(t *testing.T, command *exec.Cmd, marker string) string {
-	output, err := command.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, command.Start())
-	t.Cleanup(func() { _ = command.Process.Kill(); _ = command.Wait() })
-	for lines := bufio.NewScanner(output); lines.Scan(); {
-		if _, address, found := strings.Cut(lines.Text(), marker); found {
-			go func() { _, _ = io.Copy(io.Discard, output) }()
-			return "http://" + address
-		}
-	}
-	t.Fatal(command.Path, "did not start")
-	return ""
+	_, address, _ := strings.Cut(testenv.Serve(t, command, marker), marker)
+	return "http://" + strings.TrimSpace(address)
 }
 
 const listeningAt = "Listening for HTTP at address: "

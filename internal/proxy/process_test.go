@@ -3,7 +3,6 @@
 package proxy_test
 
 import (
-	"bufio"
 	"io"
 	"net/http"
 	"os"
@@ -41,18 +40,7 @@ type process struct {
 
 func (s site) start(t *testing.T, u *upstream, flags ...string) process {
 	command := s.command(t, append([]string{"proxy", "--upstream", u.URL, "--listen", "127.0.0.1:0", "--lease", "2s"}, flags...)...)
-	command.Stderr = t.Output()
-	output, err := command.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, command.Start())
-	t.Cleanup(func() {
-		_ = command.Process.Signal(syscall.SIGCONT)
-		_ = command.Process.Signal(syscall.SIGTERM)
-		_ = command.Wait()
-	})
-	line, err := bufio.NewReader(output).ReadString('\n')
-	require.NoError(t, err)
-	return process{command, regexp.MustCompile(`http://[^,]+`).FindString(line)}
+	return process{command, regexp.MustCompile(`http://[^,]+`).FindString(testenv.Serve(t, command, "listening"))}
 }
 
 // settle retries for as long as the key is in flight.

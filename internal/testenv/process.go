@@ -1,7 +1,11 @@
 package testenv
 
 import (
+	"bufio"
+	"io"
 	"os"
+	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -39,4 +43,26 @@ func Freeze(t testing.TB, process *os.Process) (thaw func()) {
 	require.NoError(t, err)
 	require.False(t, status.Exited() || status.Signaled(), "the process has ended")
 	return func() { require.NoError(t, process.Signal(syscall.SIGCONT)) }
+}
+
+// Serve runs a server until the test ends. It returns what that prints, up to and with the first line that has ready.
+func Serve(t testing.TB, server *exec.Cmd, ready string) (printed string) {
+	t.Helper()
+	server.Stderr = t.Output()
+	output, err := server.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, server.Start())
+	t.Cleanup(func() { Stop(server) })
+	for lines := bufio.NewScanner(output); !strings.Contains(printed, ready); printed += lines.Text() + "\n" {
+		require.True(t, lines.Scan(), "%s ended before it printed %q:\n%s", server.Path, ready, printed)
+	}
+	go func() { _, _ = io.Copy(io.Discard, output) }()
+	return printed
+}
+
+// Stop drains a server and waits for its end. It may be frozen, or have ended already.
+func Stop(server *exec.Cmd) {
+	_ = server.Process.Signal(syscall.SIGCONT)
+	_ = server.Process.Signal(syscall.SIGTERM)
+	_ = server.Wait()
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 
 	"github.com/alecthomas/kong"
 	"github.com/stretchr/testify/require"
@@ -47,33 +46,27 @@ func (s *Shop) Start(flags ...string) *Node {
 		defer close(ended)
 		input.CloseWithError(app.Serve(ctx, config, input))
 	}()
-	return s.ready(&Node{Stop: func() { cancel(); <-ended }}, output)
+	stop := func() { cancel(); <-ended }
+	s.T.Cleanup(stop)
+	first, err := bufio.NewReader(output).ReadString('\n')
+	require.NoError(s.T, err, "the node did not start")
+	go func() { _, _ = io.Copy(io.Discard, output) }()
+	return &Node{Client: s.clientOf(first), Stop: stop}
 }
 
 // StartProcess runs a node as a process of its own, which can be killed and frozen.
 func (s *Shop) StartProcess(flags ...string) *Node {
 	s.T.Helper()
 	process := exec.Command(Binary(s.T), append([]string{"serve"}, s.serveFlags(flags)...)...)
-	process.Stderr = s.T.Output()
-	output, err := process.StdoutPipe()
-	require.NoError(s.T, err)
-	require.NoError(s.T, process.Start())
-	return s.ready(&Node{process: process, Stop: sync.OnceFunc(func() {
-		_ = process.Process.Signal(syscall.SIGCONT)
-		_ = process.Process.Signal(syscall.SIGTERM)
-		_ = process.Wait() // Killed processes end with an error.
-	})}, output)
+	client := s.clientOf(testenv.Serve(s.T, process, "http"))
+	node := &Node{Client: client, process: process, Stop: sync.OnceFunc(func() { testenv.Stop(process) })}
+	s.T.Cleanup(node.Stop)
+	return node
 }
 
-func (s *Shop) ready(node *Node, output io.Reader) *Node {
-	s.T.Helper()
-	s.T.Cleanup(node.Stop)
-	lines := bufio.NewReader(output)
-	first, err := lines.ReadString('\n')
-	require.NoError(s.T, err, "the node did not start")
-	go func() { _, _ = io.Copy(io.Discard, lines) }()
-	node.Client = Client{T: s.T, URL: strings.TrimSpace(first[strings.Index(first, "http"):]), APIKey: s.APIKey}
-	return node
+// clientOf finds a node's address in the first line that it prints.
+func (s *Shop) clientOf(line string) Client {
+	return Client{T: s.T, URL: strings.TrimSpace(line[strings.Index(line, "http"):]), APIKey: s.APIKey}
 }
 
 // Kill ends a process with SIGKILL.
