@@ -118,7 +118,9 @@ func TestDoctorNamesWhatIsWrong(t *testing.T) {
 	require.Contains(t, examine(0), "every standby is asynchronous")
 	examine(1, "--strict")
 	db.makeSynchronous()
-	require.Empty(t, examine(0, "--strict"))
+	shop.Exec(`INSERT INTO semel.outbox VALUES (gen_random_uuid(), now() - interval '1 day', 1, 0, 0, false, 'pull')`)
+	require.Empty(t, examine(0, "--strict"), "a periodic job that has been turned off is not overdue")
+	require.Regexp(t, `Jobs waiting +0`, shop.Semel("status").Stdout)
 
 	require.Contains(t, examine(0, "--redis-url", redis.URL()), "maxmemory is not set")
 	require.Contains(t, examine(1, "--encryption-keys", keyring.Generate()), "lacks the encryption key")
@@ -156,6 +158,12 @@ func TestDoctorAsksEachKindOfProcessorAndMovesNoMoney(t *testing.T) {
 	}
 	require.Regexp(t, `adyen account \w+ is set up; this processor offers no call`, report)
 	require.Empty(t, shop.Sandbox.Effects())
+
+	shop.Sandbox.Inject(sandbox.Rule{Fault: sandbox.Fail, Times: -1})
+	report = shop.Semel("doctor").Stdout
+	for _, kind := range []string{"stripe", "toss", "square"} {
+		require.Regexp(t, "fail +processors +"+kind+` account \w+ does not answer`, report)
+	}
 }
 
 func TestCompletionInBash(t *testing.T) {

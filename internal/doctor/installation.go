@@ -71,10 +71,11 @@ func encryptionKeys(ctx context.Context, db store.Querier, keys string) (_ []Fin
 }
 
 func outbox(ctx context.Context, db store.Querier) ([]Finding, error) {
+	// Periodic jobs have no merchant. One that has been turned off stays due for ever.
 	type counts struct{ Overdue, Parked int64 }
 	found, err := store.QueryOne(ctx, db, pgx.RowToStructByPos[counts], `
 		SELECT count(*) FILTER (WHERE due_at < now() - $1::interval), count(*) FILTER (WHERE parked IS NOT NULL)
-		FROM semel.outbox`, overdueMax)
+		FROM semel.outbox WHERE merchant <> 0`, overdueMax)
 	c := check{name: "outbox"}
 	if found.Overdue > 0 {
 		c.add(Warn, "Start semel serve, or add a node if those that run are busy.", "%d jobs are more than %s overdue", found.Overdue, overdueMax)

@@ -5,12 +5,10 @@ import (
 	"crypto/rand"
 	"net/url"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/money"
 	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/processor"
 	"github.com/semel/semel/internal/store"
@@ -74,19 +72,9 @@ func examineAccount(ctx context.Context, e *engine.Engine, stored *store.Process
 	return c.orElse("%s answers", name)
 }
 
-// probe looks up a payment that was never made, or failing that lists the last minute's.
+// probe looks up a payment that was never made. It names one, or Stripe's and Square's adapters would answer
+// without asking.
 func probe(ctx context.Context, adapter processor.Adapter) payment.Outcome {
-	call := payment.Call{Kind: payment.Charge, OrderID: "doctor-" + rand.Text(), Money: money.Money{Amount: 100, Currency: "USD"}, Since: time.Now()}
-	call.Reference = payment.NewReference(payment.DigestOrder("", call.OrderID), call.Root)
-	outcome := adapter.LookUp(ctx, &call)
-	lister, lists := adapter.(processor.Lister)
-	if outcome.Verdict != payment.Unsupported || !lists {
-		return outcome
-	}
-	for _, err := range lister.Payments(ctx, call.Since.Add(-time.Minute), call.Since) {
-		if err != nil {
-			return payment.Outcome{Note: err.Error()}
-		}
-	}
-	return payment.Outcome{Verdict: payment.NotFound}
+	name := "doctor" + rand.Text()
+	return adapter.LookUp(ctx, &payment.Call{Kind: payment.Charge, ProcessorReference: name, Reference: name})
 }

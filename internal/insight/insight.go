@@ -68,7 +68,7 @@ type Counts struct {
 	ParkedSagas       int64      `json:"parked_sagas"`
 	OpenDiscrepancies int64      `json:"open_discrepancies"`
 	TroubledEndpoints int64      `json:"troubled_endpoints"`
-	// DueJobs have waited for a worker for over a second.
+	// DueJobs have waited for a worker for over a second. Periodic ones, which may be turned off, do not count.
 	DueJobs int64 `json:"due_jobs"`
 }
 
@@ -92,7 +92,7 @@ func (i *Insight) Counts(ctx context.Context) (Counts, error) {
 			(SELECT min(in_doubt_since) FROM semel.payment_states),
 			`+count("semel.outbox WHERE kind = 'saga' AND due_at IS NULL")+`,
 			`+count("semel.discrepancies WHERE status = 'open' ORDER BY merchant, id")+`, `+count(troubledEndpoints)+`,
-			`+count("kinds k, LATERAL (SELECT FROM semel.outbox WHERE kind = k.kind AND due_at < now() - interval '1 second' ORDER BY due_at LIMIT $1) due"),
+			`+count("kinds k, LATERAL (SELECT FROM semel.outbox WHERE kind = k.kind AND merchant <> 0 AND due_at < now() - interval '1 second' ORDER BY due_at LIMIT $1) due"),
 		MostCounted)
 }
 
