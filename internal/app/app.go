@@ -42,6 +42,8 @@ type App struct {
 
 	// node is nil for a command.
 	node *ServeConfig
+	// developers is true for a node that only this machine can reach.
+	developers bool
 	// tasks run beside a node until their context ends.
 	tasks []func(context.Context)
 	// onDrain ends requests that would otherwise hold up a node's stopping, such as long polls.

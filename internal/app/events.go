@@ -3,9 +3,7 @@ package app
 import (
 	"context"
 	"errors"
-	"net"
 	"net/netip"
-	"net/url"
 	"time"
 
 	"github.com/semel/semel/internal/egress"
@@ -28,13 +26,7 @@ func (a *App) wireEvents() error {
 	// A command sends nothing, and only checks URLs.
 	policy := egress.Policy{TestLoopback: true}
 	if a.node != nil {
-		// A node that only this machine can reach is taken for a developer's. One behind a proxy has a public URL.
-		host, _, _ := net.SplitHostPort(a.node.Listen)
-		public, err := url.Parse(a.node.PublicURL)
-		if err != nil || public.Host == "" {
-			return errors.New("--public-url must look like https://pay.example.com")
-		}
-		policy = egress.Policy{Allowed: a.node.EgressAllow, TestLoopback: isLoopback(host) && isLoopback(public.Hostname())}
+		policy = egress.Policy{Allowed: a.node.EgressAllow, TestLoopback: a.developers}
 	}
 	a.Egress, a.Feed = egress.New(policy), feed.New(a.Store)
 	a.closers = append(a.closers, a.Egress.Close)
@@ -46,8 +38,6 @@ func (a *App) wireEvents() error {
 	a.onDrain = append(a.onDrain, a.Feed.Drain)
 	return a.scheduleEventExpiry(a.node.EventRetention)
 }
-
-func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
 
 func (a *App) scheduleEventExpiry(retention time.Duration) error {
 	if retention < 0 {

@@ -27,7 +27,7 @@ func runningSandbox(dataDir string) string {
 }
 
 // startSandbox runs the sandbox inside a node, and returns its address. That is a listener of its own, which
-// outlasts the node's draining. Only the buyer's pages are public.
+// outlasts the node's draining. Only the buyer's pages are public, and on a developer's node the records.
 func (a *App) startSandbox(ctx context.Context, public *http.ServeMux, address net.Addr) (string, error) {
 	dataDir := a.node.dataDir()
 	dir := filepath.Join(dataDir, "sandbox")
@@ -47,7 +47,7 @@ func (a *App) startSandbox(ctx context.Context, public *http.ServeMux, address n
 	}
 	pages := http.StripPrefix("/sandbox", handler)
 	public.Handle("/sandbox/pay/", pages)
-	if tcp, _ := address.(*net.TCPAddr); tcp.IP.IsLoopback() {
+	if a.developers {
 		for _, path := range []string{"effects", "statement.csv", "bank.xml"} {
 			public.Handle("GET /sandbox/"+path, pages)
 		}

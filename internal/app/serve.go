@@ -11,7 +11,9 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -59,7 +61,14 @@ func Serve(ctx context.Context, config ServeConfig, out io.Writer) error {
 		return err
 	}
 	defer listener.Close()
-	config.PublicURL = cmp.Or(config.PublicURL, address)
+	config.PublicURL = strings.TrimSuffix(cmp.Or(config.PublicURL, address), "/")
+	public, err := url.Parse(config.PublicURL)
+	if err != nil || public.Host == "" {
+		return errors.New("--public-url must look like https://pay.example.com")
+	}
+	// A node behind a proxy also listens on loopback, but has a public URL.
+	host, _, _ := net.SplitHostPort(config.Listen)
+	a.developers = isLoopback(host) && isLoopback(public.Hostname())
 
 	var draining atomic.Bool
 	welcome := bytes.NewBufferString("Semel is listening on " + address + "\n")
@@ -107,6 +116,8 @@ func Serve(ctx context.Context, config ServeConfig, out io.Writer) error {
 	return err
 }
 
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
+
 // closeWhen ends each connection with its next reply while the node drains. Closing the idle ones instead would lose
 // any request that a load balancer has just put on one.
 func closeWhen(draining *atomic.Bool, next http.Handler) http.Handler {
@@ -118,7 +129,7 @@ func closeWhen(draining *atomic.Bool, next http.Handler) http.Handler {
 	})
 }
 
-func (c *ServeConfig) listen(ctx context.Context) (_ net.Listener, url string, _ error) {
+func (c *ServeConfig) listen(ctx context.Context) (_ net.Listener, baseURL string, _ error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.Listen)
 	if err != nil {
 		return nil, "", fmt.Errorf("%w; choose another address with --listen", err)
@@ -158,7 +169,11 @@ func (a *App) assemble(ctx context.Context, mux *http.ServeMux, address net.Addr
 	if err := a.startTelemetry(ctx); err != nil {
 		return err
 	}
-	if err := a.welcomeFirstMerchant(ctx, cmp.Or(engineConfig.SandboxPublicURL, a.node.SandboxURL), welcome); err != nil {
+	witness := a.node.SandboxURL
+	if a.developers {
+		witness = cmp.Or(engineConfig.SandboxPublicURL, witness)
+	}
+	if err := a.welcomeFirstMerchant(ctx, witness, welcome); err != nil {
 		return err
 	}
 	return a.mountConsole(ctx, mux, welcome)

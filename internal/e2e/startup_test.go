@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strings"
 	"sync"
 	"testing"
 
@@ -54,6 +55,15 @@ func TestOneCommandTakesAPaymentOnceAndKeepsItOverSIGKILL(t *testing.T) {
 	require.True(t, replay.Replayed())
 	require.Equal(t, paid.Body, replay.Body)
 	require.Len(t, testnode.Decode[[]struct{}](client.Get("/sandbox/effects")), 2)
+}
+
+func TestANodeBehindAProxyKeepsItsSandboxsRecordsPrivate(t *testing.T) {
+	_, node := start(t, "--sandbox-url=", "--public-url=https://pay.example/")
+	challenge := node.AwaitStatus(node.Post(payments, "k", body("o", "pm_3ds")).Payment().ID, "requires_action").NextAction.URL
+	require.Contains(t, node.Get(strings.TrimPrefix(challenge, "https://pay.example")).Expect(200).Body, "<form")
+	for _, records := range []string{"effects", "statement.csv", "bank.xml"} {
+		node.Get("/sandbox/" + records).Expect(404)
+	}
 }
 
 func TestConcurrentStartsMigrateOnceAndRefuseANewerSchemaOrAWrongKey(t *testing.T) {
