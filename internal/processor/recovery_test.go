@@ -165,6 +165,31 @@ func TestRotatingASecretMakesNoSecondRefund(t *testing.T) {
 	}})
 }
 
+func TestARejectedResendEndsAPaymentOnlyWhereNothingCanHaveBeenTaken(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, lost, store.Policy{})
+	t.Run("stripe creates", func(t *testing.T) {
+		o := s.order(t, vendorOf("stripe"))
+		o.inject(sandbox.DropRequest, sandbox.CallPrepare)
+		o.pay(http.StatusPaymentRequired, "pm_unheard_of")
+	})
+	t.Run("stripe confirms", func(t *testing.T) {
+		o := s.order(t, vendorOf("stripe"))
+		o.begin(payment.StatusRequiresAction, "", returnURL)
+		o.inject(sandbox.DropRequest, sandbox.CallAuthorize)
+		o.do("confirm", "", `{"payment_method":"pm_unheard_of"}`).Expect(http.StatusPaymentRequired)
+		intent, _ := s.Sandbox.Payment(o.theirs())
+		require.Equal(t, sandbox.Voided, intent.Status)
+	})
+	t.Run("one request charges", func(t *testing.T) {
+		o := s.order(t, vendorOf("sandbox"))
+		o.inject(sandbox.DropRequest, sandbox.CallAuthorize)
+		o.view = o.Post("/v1/payments", o.name, o.body("pm_unheard_of")).Expect(http.StatusAccepted).Payment()
+		s.Await("semel.audit_records WHERE detail LIKE 'charge: rejected%'")
+		o.awaitStatus(payment.StatusUnknown)
+	})
+}
+
 func TestStripeStoredFailures(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, lost, store.Policy{})

@@ -90,7 +90,17 @@ func (a *adapter) create(ctx context.Context, call *payment.Call) payment.Outcom
 	if isStoredFailure(reply) {
 		return wire.Fact(payment.Fact{Kind: payment.FactDeclined, Failure: stuck})
 	}
-	return refusal(reply)
+	return refusedOpening(call, reply)
+}
+
+// refusedOpening ends a payment whose resend is rejected, although that says nothing of the send before: an intent
+// that we cannot name is never confirmed, and the cancel of any other finds out what became of it.
+func refusedOpening(call *payment.Call, reply wire.Reply) payment.Outcome {
+	refused := refusal(reply)
+	if refused.Verdict == payment.Rejected && call.InDoubt {
+		return wire.Fact(payment.Fact{Kind: payment.FactDeclined, Failure: refused.Failure, StillPayable: call.ProcessorReference != ""})
+	}
+	return refused
 }
 
 func (a *adapter) confirm(ctx context.Context, call *payment.Call) payment.Outcome {
@@ -109,7 +119,7 @@ func (a *adapter) confirm(ctx context.Context, call *payment.Call) payment.Outco
 	case isStoredFailure(reply):
 		declined.Failure = stuck
 	case problem.Code != "payment_intent_unexpected_state":
-		return refusal(reply)
+		return refusedOpening(call, reply)
 	}
 	found, outcome := a.fetch(ctx, call)
 	if found.unconfirmed() {
