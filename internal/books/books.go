@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/ledger"
@@ -96,7 +97,7 @@ type EntryFilter struct {
 // Entries reads a merchant's ledger, oldest first.
 func (b *Books) Entries(ctx context.Context, merchant *store.Merchant, filter EntryFilter) ([]LedgerEntry, error) {
 	source, args := "semel.ledger_entries", []any{
-		merchant.Number, filter.After.Epoch, filter.After.Position, optionalTime(filter.From), optionalTime(filter.To), filter.Limit,
+		merchant.Number, filter.After.Epoch, filter.After.Position, zeronull.Timestamptz(filter.From), zeronull.Timestamptz(filter.To), filter.Limit,
 	}
 	if !filter.Subject.IsZero() {
 		// OFFSET keeps the planner on the subject index.
@@ -165,8 +166,4 @@ func Totals(balances []Balance) []Total {
 		totals[balance.Currency] = Total{balance.Currency, total.Debit + max(balance.Balance, 0), total.Credit + max(-balance.Balance, 0)}
 	}
 	return slices.SortedFunc(maps.Values(totals), func(a, b Total) int { return cmp.Compare(a.Currency, b.Currency) })
-}
-
-func optionalTime(t time.Time) pgtype.Timestamptz {
-	return pgtype.Timestamptz{Time: t, Valid: !t.IsZero()}
 }

@@ -105,8 +105,7 @@ var (
 	rejectedPrefixes    = []string{"NOT_CANCELABLE_", "NOT_ALLOWED_PARTIAL_REFUND", "INVALID_REFUND_", "INVALID_BILL", "NOT_FOUND_"}
 	rejectedCodes       = []string{
 		"INVALID_REQUEST", "INVALID_REQUIRED_PARAM", "FORBIDDEN_REQUEST", "UNAPPROVED_ORDER_ID", "NOT_MATCHES_CUSTOMER_KEY",
-		"ALREADY_CANCELED_PAYMENT", "ALREADY_REFUND_PAYMENT", "REFUND_REJECTED", "FORBIDDEN_BANK_REFUND_REQUEST",
-		"EXCEED_CANCEL_AMOUNT_DISCOUNT_AMOUNT",
+		"ALREADY_CANCELED_PAYMENT", "ALREADY_REFUND_PAYMENT", "EXCEED_CANCEL_AMOUNT_DISCOUNT_AMOUNT",
 	}
 )
 
@@ -117,15 +116,16 @@ func listed(code string, codes, prefixes []string) bool {
 func refusal(call *payment.Call, reply wire.Reply) payment.Outcome {
 	problem := readError(reply)
 	declined := listed(problem.Code, declinedCodes, declinedPrefixes)
+	refused := declined || slices.Contains(refundDeclinedCodes, problem.Code)
 	switch {
 	case reply.Status < http.StatusBadRequest || reply.Status >= http.StatusInternalServerError:
 	case slices.Contains(notExecutedCodes, problem.Code):
 		return reply.NotExecuted(problem.Code)
 	case declined && wire.Opens(call):
 		return wire.Fact(payment.Fact{Kind: payment.FactDeclined, Failure: &payment.Failure{Code: problem.Code, Message: problem.Message}})
-	case call.Kind == payment.Refund && (declined || slices.Contains(refundDeclinedCodes, problem.Code)):
+	case call.Kind == payment.Refund && refused:
 		return wire.RefundDeclined(call, "", &payment.Failure{Code: problem.Code, Message: problem.Message})
-	case declined || listed(problem.Code, rejectedCodes, rejectedPrefixes):
+	case refused || listed(problem.Code, rejectedCodes, rejectedPrefixes):
 		return wire.Rejected(problem.Code, problem.Message)
 	}
 	return reply.Undecided(problem.Code)

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/semel/semel/internal/backoff"
 )
 
 // readAttempts lets a long listing outlast a busy account's limits, or a passing failure.
@@ -26,9 +28,7 @@ func Read[Page any](ctx context.Context, c *Client, path string, query url.Value
 		if !passing || attempt == readAttempts {
 			return none, reply.Err("")
 		}
-		select {
-		case <-time.After(max(reply.Undecided("").RetryAfter, time.Duration(attempt)*100*time.Millisecond)):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, max(reply.Undecided("").RetryAfter, time.Duration(attempt)*100*time.Millisecond)) {
 			return none, ctx.Err()
 		}
 	}

@@ -3,12 +3,12 @@ package wire
 import (
 	"fmt"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/semel/semel/internal/payment"
+	"github.com/semel/semel/internal/problem"
 )
 
 // retryAfterMax keeps one wild header from stopping an account for long.
@@ -75,14 +75,7 @@ func retryAfter(status int, header []byte) time.Duration {
 	if status != http.StatusTooManyRequests && status != http.StatusServiceUnavailable {
 		return 0
 	}
-	text := string(header)
-	if seconds, err := strconv.ParseUint(text, 10, 32); err == nil {
-		return min(time.Duration(seconds)*time.Second, retryAfterMax)
-	}
-	if at, err := http.ParseTime(text); err == nil {
-		return min(max(time.Until(at), 0), retryAfterMax)
-	}
-	return 0
+	return min(problem.RetryAfter(string(header)), retryAfterMax)
 }
 
 // Answered is the outcome that carries a processor's word.
