@@ -43,7 +43,8 @@ func pages[T any](ctx context.Context, c *Client, r route, cursor func(T) string
 	}
 }
 
-// queryValues spells each member of a query as JSON does, less the quotes. Lists are joined by commas.
+// queryValues spells each member of a query as JSON does, less the quotes. A list repeats its name, since an item may
+// hold a comma.
 func queryValues(query any) (url.Values, error) {
 	var members map[string]jsontext.Value
 	encoded, err := json.Marshal(query)
@@ -52,24 +53,18 @@ func queryValues(query any) (url.Values, error) {
 	}
 	values := url.Values{}
 	for name, member := range members {
-		values.Set(name, queryText(member))
+		values[name] = queryTexts(member)
 	}
 	return values, err
 }
 
-func queryText(value jsontext.Value) (text string) {
-	var items []jsontext.Value
+func queryTexts(value jsontext.Value) (texts []string) {
+	var text string
 	switch {
 	case json.Unmarshal(value, &text) == nil:
-	case json.Unmarshal(value, &items) == nil:
-		for i, item := range items {
-			if i > 0 {
-				text += ","
-			}
-			text += queryText(item)
-		}
-	default:
-		text = string(value)
+		return []string{text}
+	case json.Unmarshal(value, &texts) == nil:
+		return texts
 	}
-	return text
+	return []string{string(value)}
 }

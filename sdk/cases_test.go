@@ -189,6 +189,12 @@ var cases = map[string]func(s *shop){
 		s.Equal(statement, got.attempts[1].body)
 		s.Len(s.do(command{Call: "list_statements", Input: fields{}}).ids(), 1)
 	},
+	"each item of a list in a query stays apart": func(s *shop) {
+		options := fields{"level": "bank", "currency": "EUR", "column": []string{"date=Day", "net=Amount, net"}}
+		got := s.do(command{Call: "import_statement", Payload: "Day;Amount, net\n2026-01-02;12.50\n", Input: options})
+		s.Empty(got.Error, got.Code)
+		s.Equal([]string{got.object().ID}, s.do(command{Call: "list_statements", Input: fields{}}).ids())
+	},
 	"a webhook from the server is verified, and no other": func(s *shop) {
 		deliveries := make(chan command, 100)
 		receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {

@@ -118,7 +118,9 @@ export class Transport {
   #sender(route: Route, key: string | undefined, signal?: AbortSignal): (leftMs: number) => Promise<Reply> {
     const url = new URL(this.#config.url + route.path);
     for (const [name, value] of Object.entries(route.query ?? {})) {
-      if (value !== undefined) url.searchParams.set(name, String(value));
+      if (value === undefined) continue;
+      // A list repeats its name, since an item may hold a comma.
+      for (const item of [value].flat()) url.searchParams.append(name, String(item));
     }
     const file = route.body instanceof Uint8Array ? route.body : undefined;
     const body = file ?? (route.body && JSON.stringify(route.body, refuseNonFinite));

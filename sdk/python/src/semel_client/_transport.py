@@ -138,14 +138,14 @@ class Transport:
         if body is not None:
             headers["Content-Type"] = "application/octet-stream" if isinstance(body, bytes) else "application/json"
         content = body if body is None or isinstance(body, bytes) else json.dumps(body, allow_nan=False).encode()
-        params = {name: _query_text(value) for name, value in (query or {}).items() if value is not None}
+        params = {name: _query_texts(value) for name, value in (query or {}).items() if value is not None}
         return self._http.build_request(method, path, params=params, content=content, headers=headers)
 
 
-def _query_text(value: object) -> str:
-    if isinstance(value, list):
-        return ",".join(map(_query_text, value))
-    return value if isinstance(value, str) else json.dumps(value)
+def _query_texts(value: object) -> list[str]:
+    """A list repeats its name, since an item may hold a comma."""
+    items = value if isinstance(value, list) else [value]
+    return [item if isinstance(item, str) else json.dumps(item) for item in items]
 
 
 def _awaits_buyer(subject: object) -> bool:
