@@ -19,9 +19,10 @@ func (x *exchange) deferred(open *Record) (replied bool) {
 		switch declared := run.claim.verdict; {
 		case declared == committed || declared == final:
 			x.claimed(run.claim.committed)
-			if declared == final && run.failure == nil && !run.oversize {
+			if declared == final && run.failure == nil && !run.oversize && x.awaited() {
 				x.answered(run.answer(), x.began)
 			}
+			x.leave(nil)
 			return x.deliver(OutcomeExecuted, run)
 		case silentOnKey(run):
 			return x.deliver(OutcomeNotStored, run)

@@ -150,6 +150,11 @@ func (x *exchange) answered(response Response, since time.Time) {
 	})
 }
 
+// awaited reports whether a cache or a duplicate has use for the answer. One that comes later reads the store.
+func (x *exchange) awaited() bool {
+	return x.visit.Leave != nil || x.leading && x.flights.followed(&x.flight)
+}
+
 // leave lets duplicates go on, with the answer if there is one. It comes before the reply is written, so that they
 // do not wait for a slow client.
 func (x *exchange) leave(answer *Record) {

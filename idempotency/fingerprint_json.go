@@ -96,7 +96,11 @@ func (s *jsonScratch) fold(pointer string) {
 		return
 	}
 	step, _, _ := strings.Cut(pointer[1:], "/")
-	quoted, _ := jsontext.AppendQuote(make([]byte, 0, 32), pointerEscapes.Replace(step))
+	member := step
+	if strings.Contains(step, "~") {
+		member = pointerEscapes.Replace(step)
+	}
+	quoted, _ := jsontext.AppendQuote(make([]byte, 0, 32), member)
 	_, _ = s.decoder.ReadToken()
 	for i := 0; s.decoder.PeekKind() != '}' && s.decoder.PeekKind() != ']'; i++ {
 		var named bool

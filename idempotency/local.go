@@ -38,6 +38,12 @@ func (f *flights) join(key flightKey, own *flight) *flight {
 	return nil
 }
 
+func (f *flights) followed(own *flight) bool {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return own.done != nil
+}
+
 func (f *flights) leave(key flightKey) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()

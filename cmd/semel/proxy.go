@@ -9,6 +9,7 @@ import (
 
 	"github.com/semel/semel/idempotency"
 	"github.com/semel/semel/internal/proxy"
+	"github.com/semel/semel/internal/tuning"
 )
 
 func init() {
@@ -24,7 +25,7 @@ type proxyCommand struct {
 
 func (c *proxyCommand) Run(ctx context.Context) error {
 	c.startLogging()
-	defer collectLessOften()()
+	defer tuning.CollectLessOften()()
 	return proxy.Serve(ctx, c.Config, c.StoreConfig, os.Stdout)
 }
 

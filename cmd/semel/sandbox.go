@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/sandbox"
+	"github.com/semel/semel/internal/tuning"
 )
 
 func init() {
@@ -49,7 +50,8 @@ func (c *sandboxCommand) Run(ctx context.Context) error {
 	if dir != "" {
 		fmt.Printf("State is kept in %s\n", dir)
 	}
-	defer collectLessOften()()
+	defer tuning.CollectLessOften()()
+	tuning.WaitForTurn()
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1) // Its work is under one lock, so more threads would only wake each other.
 	}

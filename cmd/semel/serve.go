@@ -3,10 +3,9 @@ package main
 import (
 	"context"
 	"os"
-	"runtime"
-	"runtime/debug"
 
 	"github.com/semel/semel/internal/app"
+	"github.com/semel/semel/internal/tuning"
 )
 
 func init() {
@@ -20,17 +19,6 @@ type serveCommand struct {
 
 func (c *serveCommand) Run(ctx context.Context) error {
 	c.startLogging()
-	defer collectLessOften()()
+	defer tuning.CollectLessOften()()
 	return app.Serve(ctx, c.ServeConfig, os.Stdout)
-}
-
-// collectLessOften spares a busy process with a small live heap dozens of collections a second. The ballast is
-// never touched, so it takes no memory; it only raises the heap size at which a collection starts.
-func collectLessOften() (undo func()) {
-	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
-		return func() {}
-	}
-	debug.SetGCPercent(40)
-	ballast := make([]byte, 256<<20)
-	return func() { runtime.KeepAlive(ballast) }
 }

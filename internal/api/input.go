@@ -31,12 +31,10 @@ func decodeBody(body []byte, into any) error {
 		return fmt.Errorf("nested more than %d levels deep", maxDepth)
 	}
 	err := json.Unmarshal(body, into)
-	var syntax *jsontext.SyntacticError
-	var semantic *json.SemanticError
-	switch {
-	case errors.As(err, &syntax):
+	if syntax, is := errors.AsType[*jsontext.SyntacticError](err); is {
 		return fmt.Errorf("not valid JSON at %q, byte %d: %w", syntax.JSONPointer, syntax.ByteOffset, syntax.Err)
-	case errors.As(err, &semantic):
+	}
+	if semantic, is := errors.AsType[*json.SemanticError](err); is {
 		return fmt.Errorf("%s has the wrong type; a number must be a whole number, written without a point or exponent",
 			strings.TrimPrefix(string(semantic.JSONPointer), "/"))
 	}

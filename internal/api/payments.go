@@ -143,6 +143,9 @@ func fixedForm(p *engine.NewPayment) []string {
 		strconv.FormatInt(p.Money.Amount, 10), string(p.Money.Currency), strconv.FormatBool(p.Manual), p.Processor,
 		p.Description, p.Instrument.Method, p.Instrument.ReturnURL, string(p.Instrument.Options), strconv.Itoa(len(p.Metadata)),
 	}
+	if len(p.Metadata) == 0 {
+		return fields
+	}
 	for _, key := range slices.Sorted(maps.Keys(p.Metadata)) {
 		fields = append(fields, key, p.Metadata[key])
 	}

@@ -93,6 +93,6 @@ func (e *Engine) chooseAccount(ctx context.Context, merchant *store.Merchant, na
 }
 
 func isUnsupported(err error) bool {
-	var unsupported *processor.UnsupportedError
-	return errors.As(err, &unsupported)
+	_, is := errors.AsType[*processor.UnsupportedError](err)
+	return is
 }

@@ -123,13 +123,15 @@ func (e *Engine) attempt(ctx context.Context, now standing, attempt *payment.Att
 	}
 }
 
+var clientSpan = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindClient)}
+
 // call makes one call to a processor. ctx bounds it.
 func (e *Engine) call(ctx context.Context, account *Account, call *payment.Call, lookUp bool) payment.Outcome {
 	name, method := string(call.Kind), account.Adapter.Send
 	if lookUp {
 		name, method = "look_up", account.Adapter.LookUp
 	}
-	ctx, span := telemetry.Tracer.Start(ctx, "processor "+name, trace.WithSpanKind(trace.SpanKindClient))
+	ctx, span := telemetry.Tracer.Start(ctx, "processor "+name, clientSpan...)
 	defer span.End()
 	started := time.Now()
 	e.calling.Add(1)

@@ -69,7 +69,14 @@ func (id ID) LastChild() ID { return id.Child(0xffff, 0xffff) }
 func (id ID) IsZero() bool { return id == ID{} }
 
 // Format spells an ID for users, such as "pay_06f4…".
-func (p Prefix) Format(id ID) string { return string(p) + "_" + Encoding.EncodeToString(id[:]) }
+func (p Prefix) Format(id ID) string { return p.spell(id[:]) }
+
+func (p Prefix) spell(raw []byte) string { return Spell(string(p)+"_", raw) }
+
+// Spell is head followed by raw in Encoding.
+func Spell(head string, raw []byte) string {
+	return string(Encoding.AppendEncode(append(make([]byte, 0, 64), head...), raw))
+}
 
 // Parse undoes Format.
 func (p Prefix) Parse(text string) (ID, error) {
@@ -84,7 +91,7 @@ func (p Prefix) Parse(text string) (ID, error) {
 func (p Prefix) Token(size int) string {
 	raw := make([]byte, size)
 	_, _ = rand.Read(raw)
-	return string(p) + "_" + Encoding.EncodeToString(raw)
+	return p.spell(raw)
 }
 
 // Before reports whether id sorts before other.

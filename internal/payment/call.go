@@ -30,7 +30,7 @@ type Root [16]byte
 
 // Derive returns the root of work that follows from r.
 func (r Root) Derive(label string) Root {
-	sum := sha256.Sum256(append(r[:], label...))
+	sum := sha256.Sum256(append(append(make([]byte, 0, 128), r[:]...), label...))
 	return Root(sum[:len(r)])
 }
 
@@ -83,7 +83,7 @@ type Call struct {
 // requests for a step gives each a different part.
 func (c *Call) Key(part string) string {
 	key := c.Root.Derive(string(c.Kind) + "/" + strconv.Itoa(c.Step) + "/" + part)
-	return "sk" + id.Encoding.EncodeToString(key[:])
+	return id.Spell("sk", key[:])
 }
 
 // Operation is our name for this capture, void or refund, to be stored at the processor and repeated in
@@ -94,7 +94,7 @@ const operationPrefix = "so"
 
 func (r Root) operationName() string {
 	name := r.Derive("name")
-	return operationPrefix + id.Encoding.EncodeToString(name[:])
+	return id.Spell(operationPrefix, name[:])
 }
 
 // IsOperationName reports whether text has the form of Call.Operation, as opposed to a name that somebody typed
@@ -110,7 +110,7 @@ type OrderDigest [16]byte
 
 // DigestOrder hashes a merchant's public id and its order_id.
 func DigestOrder(merchant, orderID string) OrderDigest {
-	sum := sha256.Sum256([]byte(merchant + "\x00" + orderID))
+	sum := sha256.Sum256(append(append(append(make([]byte, 0, 128), merchant...), 0), orderID...))
 	return OrderDigest(sum[:len(OrderDigest{})])
 }
 
@@ -122,7 +122,9 @@ const (
 
 // NewReference names an attempt. It starts with the order's digest, so the order index finds it too.
 func NewReference(order OrderDigest, root Root) string {
-	return referencePrefix + id.Encoding.EncodeToString(append(order[:], root[:referenceRootBytes]...))
+	var raw [len(order) + referenceRootBytes]byte
+	copy(raw[copy(raw[:], order[:]):], root[:])
+	return id.Spell(referencePrefix, raw[:])
 }
 
 // ParseReference reports whether text is one of our references, and for which order.

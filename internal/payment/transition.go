@@ -85,7 +85,7 @@ func (t *Transition) Conclude() Result {
 		}
 	}
 	t.Sequence += int32(len(result.Events))
-	result.Changed = t.Version == 0 || !reflect.DeepEqual(t.State, t.before.State)
+	result.Changed = t.Version == 0 || t.Stage != t.before.Stage || !reflect.DeepEqual(&t.State, &t.before.State)
 	if result.Changed {
 		t.Version++
 	}

@@ -21,8 +21,8 @@ var lenientText = jsontext.AllowInvalidUTF8(true)
 
 // reply is an HTTP answer with a JSON body.
 type reply struct {
-	Status int            `json:"status"`
-	Body   jsontext.Value `json:"body"`
+	Status int    `json:"status"`
+	Body   []byte `json:"body"`
 }
 
 func answer[Body any](status int, body Body) reply { return reply{status, encode(body)} }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 
 	"github.com/valyala/fasthttp"
@@ -26,29 +27,30 @@ func (s *Sandbox) Serve(listener net.Listener) error {
 }
 
 // fastCall is a request's context and response writer. Unlike fasthttpadaptor's, it starts no goroutine, lets a
-// handler drop the connection, and notices a caller that hangs up.
+// handler drop the connection, and notices a caller that hangs up. It is reused with its maps.
 type fastCall struct {
 	context.Context
-	call   *fasthttp.RequestCtx
-	header http.Header
-	watch  sync.Once
-	gone   chan struct{}
+	call          *fasthttp.RequestCtx
+	request       *http.Request
+	body          bytes.Reader
+	asked, header http.Header
+	values        []string
+	watch         sync.Once
+	gone          chan struct{}
 }
 
+var fastCalls = sync.Pool{New: func() any {
+	w := &fastCall{Context: context.Background(), asked: http.Header{}, header: http.Header{}}
+	w.request = (&http.Request{Header: w.asked, Body: io.NopCloser(&w.body)}).WithContext(w)
+	return w
+}}
+
 func serveFast(handler http.Handler, c *fasthttp.RequestCtx) {
-	target := string(c.RequestURI())
-	parsed, err := url.ParseRequestURI(target)
+	w, _ := fastCalls.Get().(*fastCall)
+	request, err := w.begin(c)
 	if err != nil {
 		c.SetStatusCode(http.StatusBadRequest)
 		return
-	}
-	w := &fastCall{Context: context.Background(), call: c, header: http.Header{}}
-	request := http.Request{
-		Method: string(c.Method()), URL: parsed, RequestURI: target, Host: string(c.Request.Header.Host()), Header: http.Header{},
-		Body: io.NopCloser(bytes.NewReader(c.PostBody())), ContentLength: int64(len(c.PostBody())),
-	}
-	for name, value := range c.Request.Header.All() {
-		request.Header[string(name)] = []string{string(value)}
 	}
 	defer func() {
 		cause := recover()
@@ -58,12 +60,30 @@ func serveFast(handler http.Handler, c *fasthttp.RequestCtx) {
 		if cause != nil || w.gone != nil {
 			c.HijackSetNoResponse(true)
 			c.Hijack(func(net.Conn) {})
+			return
 		}
+		fastCalls.Put(w)
 	}()
-	handler.ServeHTTP(w, request.WithContext(w))
+	handler.ServeHTTP(w, &request)
 	for name, values := range w.header {
 		c.Response.Header.Set(name, values[0])
 	}
+}
+
+func (w *fastCall) begin(c *fasthttp.RequestCtx) (request http.Request, err error) {
+	clear(w.asked)
+	clear(w.header)
+	w.call, w.values = c, w.values[:0]
+	for name, value := range c.Request.Header.All() {
+		w.values = append(w.values, string(value))
+		w.asked[string(name)] = slices.Clip(w.values[len(w.values)-1:])
+	}
+	w.body.Reset(c.PostBody())
+	request = *w.request
+	request.Method, request.RequestURI, request.Host = string(c.Method()), string(c.RequestURI()), w.asked.Get("Host")
+	request.ContentLength = w.body.Size()
+	request.URL, err = url.ParseRequestURI(request.RequestURI)
+	return request, err
 }
 
 func (w *fastCall) Header() http.Header { return w.header }

@@ -201,8 +201,8 @@ func blamesAChange(err error) bool {
 
 // unavailable marks every error that is not about the change or query itself.
 func unavailable(err error) error {
-	var pgErr *pgconn.PgError
-	deadlock := errors.As(err, &pgErr) && pgErr.Code[:2] == "40"
+	pgErr, _ := errors.AsType[*pgconn.PgError](err)
+	deadlock := pgErr != nil && pgErr.Code[:2] == "40"
 	if err == nil || blamesAChange(err) && !deadlock ||
 		slices.ContainsFunc([]error{ErrClaimLost, ErrStale, ErrFenced, ErrUnavailable, ErrNotFound}, func(own error) bool { return errors.Is(err, own) }) {
 		return err

@@ -23,6 +23,7 @@ const (
 	paymentRows
 	firstStateRows
 	laterStateRows
+	newJobRows
 	putJobRows
 	addedJobRows
 	movedJobRows
@@ -96,8 +97,11 @@ func (s *Store) encode(change *Change) *encoded {
 			e.writes = append(slices.Clip(e.writes), stillStored(change.Payment))
 		}
 	}
-	for i := range change.Jobs {
-		s.encodeJob(e, &change.Jobs[i])
+	for _, job := range change.Jobs {
+		if p := change.Payment; job.to == putJobRows && p != nil && p.Version == 1 && p.ID == job.job.ID {
+			job.to = newJobRows // Nothing can be in its way, and a plain insert costs half as much.
+		}
+		s.encodeJob(e, &job)
 	}
 	for _, event := range change.Events {
 		e.addToJournal(eventRows, e.journalRow().uuid(event.id).text(event.aggregate).text(event.subject).
@@ -148,7 +152,7 @@ type request struct {
 
 var requests = sync.Pool{New: func() any { return new(request) }}
 
-const callCommitBatch = "CALL semel.commit_batch($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15)"
+const callCommitBatch = "CALL semel.commit_batch($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16)"
 
 // encode returns the protocol's messages that commit the calls' changes.
 func (r *request) encode(calls []*pendingChange) (_ []byte, err error) {

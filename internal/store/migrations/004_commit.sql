@@ -21,6 +21,11 @@ CREATE TYPE semel.audit_write AS (
 );
 CREATE TYPE semel.statement_write AS (sql text, guard boolean, rows text);
 
+CREATE FUNCTION semel.outbox_rows(jobs semel.job_write[]) RETURNS SETOF semel.outbox LANGUAGE sql STABLE AS $$
+    SELECT id, statement_timestamp() + after_ms * interval '1 ms', fence, merchant, tries, leased, kind, parked, trace, payload
+    FROM unnest(jobs)
+$$;
+
 -- Runs other packages' statements, and returns the rows that the first guard to fail has named.
 -- +goose StatementBegin
 CREATE FUNCTION semel.run_statements(statements semel.statement_write[], OUT lost uuid[]) LANGUAGE plpgsql
@@ -48,7 +53,7 @@ END $$;
 CREATE FUNCTION semel.apply_batch(
     claims idempotency.claim_row[], answers idempotency.answer_row[],
     payments semel.payments[], first_states semel.payment_states[], later_states semel.payment_states[],
-    put_jobs semel.job_write[], added_jobs semel.job_write[], moved_jobs semel.job_write[],
+    new_jobs semel.job_write[], put_jobs semel.job_write[], added_jobs semel.job_write[], moved_jobs semel.job_write[],
     finished_jobs semel.job_end[], nudged_jobs uuid[], statements semel.statement_write[],
     merchants integer[], events semel.event_write[], entries semel.entry_write[], audits semel.audit_write[],
     OUT guard text, OUT lost uuid[]
@@ -110,7 +115,7 @@ BEGIN
     IF moved_jobs IS NOT NULL THEN
         WITH written AS (
             UPDATE semel.outbox o
-            SET due_at = clock_timestamp() + j.after_ms * interval '1 ms', fence = j.fence, tries = j.tries,
+            SET due_at = statement_timestamp() + j.after_ms * interval '1 ms', fence = j.fence, tries = j.tries,
                 leased = j.leased, parked = j.parked, payload = j.payload
             FROM unnest(moved_jobs) j
             WHERE o.id = ANY (ARRAY(SELECT id FROM unnest(moved_jobs))) AND o.id = j.id AND o.fence = j.expected_fence
@@ -128,17 +133,16 @@ BEGIN
     END IF;
     guard := NULL;
 
+    IF new_jobs IS NOT NULL THEN
+        INSERT INTO semel.outbox SELECT * FROM semel.outbox_rows(new_jobs);
+    END IF;
     IF put_jobs IS NOT NULL THEN
-        INSERT INTO semel.outbox
-        SELECT id, clock_timestamp() + after_ms * interval '1 ms', fence, merchant, tries, leased, kind, parked, trace, payload
-        FROM unnest(put_jobs)
+        INSERT INTO semel.outbox SELECT * FROM semel.outbox_rows(put_jobs)
         ON CONFLICT (id) DO UPDATE SET due_at = excluded.due_at, fence = excluded.fence, tries = excluded.tries,
             leased = excluded.leased, parked = excluded.parked, trace = excluded.trace, payload = excluded.payload;
     END IF;
     IF added_jobs IS NOT NULL THEN
-        INSERT INTO semel.outbox
-        SELECT id, clock_timestamp() + after_ms * interval '1 ms', fence, merchant, tries, leased, kind, parked, trace, payload
-        FROM unnest(added_jobs) ON CONFLICT (id) DO NOTHING;
+        INSERT INTO semel.outbox SELECT * FROM semel.outbox_rows(added_jobs) ON CONFLICT (id) DO NOTHING;
     END IF;
     IF nudged_jobs IS NOT NULL THEN
         UPDATE semel.outbox SET due_at = clock_timestamp() WHERE id = ANY (ARRAY(
@@ -212,14 +216,14 @@ END $$;
 CREATE PROCEDURE semel.commit_batch(
     claims idempotency.claim_row[], answers idempotency.answer_row[],
     payments semel.payments[], first_states semel.payment_states[], later_states semel.payment_states[],
-    put_jobs semel.job_write[], added_jobs semel.job_write[], moved_jobs semel.job_write[],
+    new_jobs semel.job_write[], put_jobs semel.job_write[], added_jobs semel.job_write[], moved_jobs semel.job_write[],
     finished_jobs semel.job_end[], nudged_jobs uuid[], statements semel.statement_write[],
     merchants integer[], events semel.event_write[], entries semel.entry_write[], audits semel.audit_write[],
     INOUT guard text DEFAULT NULL, INOUT lost uuid[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 BEGIN
     SELECT * INTO guard, lost FROM semel.apply_batch(claims, answers, payments, first_states, later_states,
-        put_jobs, added_jobs, moved_jobs, finished_jobs, nudged_jobs, statements, merchants, events, entries, audits);
+        new_jobs, put_jobs, added_jobs, moved_jobs, finished_jobs, nudged_jobs, statements, merchants, events, entries, audits);
     IF guard IS NOT NULL THEN
         ROLLBACK;
         RETURN;

@@ -1,0 +1,20 @@
+// Package tuning sets up the runtime of a process that serves many small requests beside its database.
+package tuning
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+)
+
+// CollectLessOften holds until the function that it returns is called. It gives way to whatever the operator has set.
+func CollectLessOften() (end func()) {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
+		return func() {}
+	}
+	// A small live heap would mean dozens of collections a second. The ballast is never touched, so it takes no
+	// memory; it only raises the heap size at which a collection starts.
+	debug.SetGCPercent(40)
+	ballast := make([]byte, 256<<20)
+	return func() { runtime.KeepAlive(ballast) }
+}

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package tuning
+
+// WaitForTurn does nothing outside Linux.
+func WaitForTurn() {}
