@@ -122,8 +122,8 @@ func (c *ledgerEntries) Run(ctx context.Context) error {
 	if filter.After, err = store.ParseCursor(c.After); err != nil {
 		return fmt.Errorf("--after: %w", err)
 	}
-	if prefix, _, _ := strings.Cut(c.Subject, "_"); c.Subject != "" {
-		if filter.Subject, err = id.Prefix(prefix).Parse(c.Subject); err != nil {
+	if c.Subject != "" {
+		if filter.Subject, err = id.ParseAny(c.Subject); err != nil {
 			return fmt.Errorf("--subject: %w", err)
 		}
 	}

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"strings"
 
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/store"
@@ -34,8 +33,7 @@ func parseSubject(text string) (id.ID, error) {
 	if text == "" {
 		return id.ID{}, nil
 	}
-	prefix, _, _ := strings.Cut(text, "_")
-	subject, err := id.Prefix(prefix).Parse(text)
+	subject, err := id.ParseAny(text)
 	if err != nil {
 		return subject, invalid("subject", "not an id")
 	}

@@ -87,6 +87,12 @@ func (p Prefix) Parse(text string) (ID, error) {
 	return ID(raw), nil
 }
 
+// ParseAny reads an ID of whatever prefix.
+func ParseAny(text string) (ID, error) {
+	prefix, _, _ := strings.Cut(text, "_")
+	return Prefix(prefix).Parse(text)
+}
+
 // Token returns the prefix followed by so many random bytes, for names and secrets that need no order.
 func (p Prefix) Token(size int) string {
 	raw := make([]byte, size)
