@@ -106,6 +106,7 @@ func TestPaymentsThatARestoreLostAreFoundAtTheProcessor(t *testing.T) {
 		DELETE FROM semel.audit_records WHERE merchant > 0 AND position > (SELECT max(position) FROM semel.audit_records WHERE subject = '%[1]x');
 		DELETE FROM semel.checkpoints; DELETE FROM idempotency.keys; UPDATE semel.epochs SET lineage = 'lost';
 		DELETE FROM semel.outbox; SELECT semel.current_epoch()`, paymentID(t, kept), kept.ID))
+	s.seeNewEpoch()
 
 	s.node = s.Start("--check-every=0")
 	testnode.Eventually(t, "a node has swept", func() bool { return s.count("processor_cursors WHERE swept_epoch > 0") == 1 })

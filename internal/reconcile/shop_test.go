@@ -162,6 +162,14 @@ func (s *shop) count(table string) (rows int) {
 	return rows
 }
 
+// seeNewEpoch has the store drop its connections now, and not under a later query. The first Refresh may only join
+// one that began before the change.
+func (s *shop) seeNewEpoch() {
+	for range 2 {
+		require.NoError(s.T, s.Store.Refresh(s.T.Context()))
+	}
+}
+
 func paymentID(t testing.TB, p payment.View) id.ID {
 	parsed, err := id.Payment.Parse(p.ID)
 	require.NoError(t, err)

@@ -73,8 +73,7 @@ func checkAndPull(t *testing.T, kind, secret, currency string, count int, more s
 func TestASuccessThatCannotBeConfirmedAfterARestoreIsADiscrepancyUntilItIsListed(t *testing.T) {
 	s := newVendorShop(t, "adyen", "AQE1", map[string]string{"merchant_account": "Shop"})
 	s.Exec("UPDATE semel.epochs SET lineage = 'lost'")
-	// On seeing the new epoch, the store drops its connections.
-	require.NoError(t, s.Store.Refresh(t.Context()))
+	s.seeNewEpoch()
 	s.node = s.Start("--check-every=0", "--no-pull-settlements")
 	p := s.node.Settle("/v1/payments", "k", testnode.PaymentBody("o1", "pm_ok", `"processor":"adyen"`)).Expect(http.StatusCreated).Payment()
 	require.Contains(t, s.node.EventTypes(p.ID), "payment.unconfirmed")
