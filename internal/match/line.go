@@ -51,8 +51,6 @@ const (
 	Differs State = "differs"
 	// Resolved differed, until an operator dealt with it.
 	Resolved State = "resolved"
-	// Superseded differed, until a later file corrected it.
-	Superseded State = "superseded"
 )
 
 // Movement is a ledger entry that changed a processor's balance, and so must have a line.
@@ -66,6 +64,8 @@ type Movement struct {
 	// ListedBy holds the kinds of report whose lines have matched it, and Posted says that one of them posted its fee.
 	ListedBy []statement.Series
 	Posted   bool
+	// Adjusted is what operators have posted to change its amount, or to write it off.
+	Adjusted []Posting
 }
 
 // MovementKinds lists the kinds of entry that are a Movement.
@@ -121,8 +121,18 @@ type Verdict struct {
 	Entry    int64
 	Ours     money.Money
 	BookedAt time.Time
-	// Posted says of a mismatch that another kind of report has posted the entry's fee.
-	Posted bool
+	// Mend is what would make the books agree with a line that differs. It is empty if that would be a guess.
+	Mend []Posting
+}
+
+// Past is what is known of a line besides its content.
+type Past struct {
+	// Posted is what the books have for it although it is judged again: it was corrected, or an operator adjusted it.
+	// It leaves out a Movement's Adjusted. Unless it is nil, the line keeps the movement at Entry.
+	Posted []Posting
+	Entry  int64
+	// Doubted marks a fee that another kind of report may have in other portions.
+	Doubted bool
 }
 
 func differs(problem Problem, format string, args ...any) Verdict {
@@ -143,32 +153,64 @@ func (p positions) has(n int64) bool { return p[n>>6]&(1<<(n&63)) != 0 }
 func (p positions) add(n int64) { p[n>>6] |= 1 << (n & 63) }
 
 // Judge decides what a processor's line stands for. record is nil if the line names no payment of the merchant's.
-func (m *Matcher) Judge(line *statement.Line, record *Record) Verdict {
+// A line whose past has posted something posts no more by itself: it agrees with the books, or it differs.
+func (m *Matcher) Judge(line *statement.Line, record *Record, past Past) Verdict {
+	found := m.identify(line, record, past)
+	verdict := found.againstBooks(line, past)
+	if verdict.State == Matched || verdict.State == Relisted {
+		m.take(line, verdict)
+	}
+	return verdict
+}
+
+// identified is a line's verdict before what has been adjusted or posted for it is taken into account.
+type identified struct {
+	Verdict
+	// adjusted is its movement's, and posted says that another line has posted that movement's fee.
+	adjusted []Posting
+	posted   bool
+	// unclear says that the line may add to another one, or replace it.
+	unclear bool
+}
+
+func (m *Matcher) identify(line *statement.Line, record *Record, past Past) identified {
+	if verdict, decided := withoutMovement(line, record, past); decided {
+		return identified{Verdict: verdict}
+	}
+	candidates, named := candidates(line, record)
+	if own := slices.IndexFunc(candidates, func(c *Movement) bool { return c.Position == past.Entry }); own >= 0 && past.Posted != nil {
+		return about(line, record, candidates[own], len(past.Posted) == 0 && candidates[own].Posted)
+	}
+	return m.choose(line, record, candidates, named)
+}
+
+// withoutMovement judges the lines that can stand for no movement.
+func withoutMovement(line *statement.Line, record *Record, past Past) (verdict Verdict, decided bool) {
 	paid := line.Paid()
 	switch {
 	case line.Repeat > 0 && record == nil && line.Reference == "" && line.Kind != statement.Payout:
-		return Verdict{State: Ignored}
+		return Verdict{State: Ignored}, true
 	case line.Repeat > 0:
-		return differs(Duplicate, "the file lists this %s of %s more than once", line.Kind, paid)
+		return differs(Duplicate, "the file lists this %s of %s more than once", line.Kind, paid), true
+	case past.Doubted:
+		return differs(Duplicate, "this fee of %s may be posted already: another kind of report has the fees of that time in other portions", paid), true
 	case line.Kind == statement.NoMoney:
-		return Verdict{State: Ignored}
+		return Verdict{State: Ignored}, true
 	case line.Kind == statement.Fee || line.Kind == statement.Payout || record != nil && paid.Amount == 0:
-		return Verdict{State: Booked}
+		return Verdict{State: Booked}, true
 	case record == nil && line.Reference == "":
-		return Verdict{State: Outside}
+		return Verdict{State: Outside}, true
 	case record == nil:
-		return differs(MissingInLedger, "the %s of %s carries a reference of Semel's, but there is no such payment", line.Kind, paid)
+		return differs(MissingInLedger, "the %s of %s carries a reference of Semel's, but there is no such payment", line.Kind, paid), true
+	case line.PaymentID == "" || record.ProcessorReference == "" || line.PaymentID == record.ProcessorReference:
+		return Verdict{}, false
 	}
-	if line.PaymentID != "" && record.ProcessorReference != "" && line.PaymentID != record.ProcessorReference {
-		problem := MissingInLedger
-		if line.Kind == statement.Charge && record.Status == payment.StatusCaptured {
-			problem = Duplicate
-		}
-		return differs(problem, "the %s of %s is for this order, but belongs to another payment at the processor, %s; the order's own is %s",
-			line.Kind, paid, line.PaymentID, record.Status)
+	problem := MissingInLedger
+	if line.Kind == statement.Charge && record.Status == payment.StatusCaptured {
+		problem = Duplicate
 	}
-	candidates, named := candidates(line, record)
-	return m.choose(line, record, candidates, named)
+	return differs(problem, "the %s of %s is for this order, but belongs to another payment at the processor, %s; the order's own is %s",
+		line.Kind, paid, line.PaymentID, record.Status), true
 }
 
 // candidates returns the movements that a line could stand for, and the refund that it names, if it does.
@@ -230,59 +272,73 @@ func names(state *payment.State, movement *Movement) (theirs, ours string) {
 	}
 }
 
-func (m *Matcher) choose(line *statement.Line, record *Record, candidates []*Movement, named *payment.Operation) Verdict {
+func (m *Matcher) choose(line *statement.Line, record *Record, candidates []*Movement, named *payment.Operation) identified {
 	paid := line.Paid()
 	var twin, other *Movement
 	for _, movement := range candidates {
 		taken := m.taken(line, movement)
 		switch equal := movement.Amount == paid.Amount && record.Currency == paid.Currency; {
 		case equal && !taken:
-			return m.take(line, movement)
+			return about(line, record, movement, movement.Posted || m.posted.has(movement.Position))
 		case equal:
 			twin = movement
 		case other == nil && (!taken || named != nil || movement.Kind == ledger.Capture):
 			other = movement
 		}
 	}
+	var found identified
 	switch {
 	case twin != nil:
-		return differs(Duplicate, "another line already lists this %s of %s", twin.Kind, paid)
+		found.Verdict, found.unclear = differs(Duplicate, "another line already lists this %s of %s", twin.Kind, paid), line.ID == "" && len(twin.Adjusted) > 0
+	case other != nil && !m.taken(line, other):
+		return about(line, record, other, other.Posted || m.posted.has(other.Position))
 	case other != nil:
-		ours, problem := money.Money{Amount: other.Amount, Currency: record.Currency}, AmountMismatch
-		if ours.Currency != paid.Currency {
-			problem = CurrencyMismatch
-		}
-		verdict := differs(problem, "the ledger has a %s of %s, and the statement %s", other.Kind, ours, paid)
-		verdict.Ours = ours
-		if !m.taken(line, other) {
-			verdict.Entry, verdict.Posted = other.Position, other.Posted || m.posted.has(other.Position)
-		}
-		return verdict
+		// What the ledger has is accounted for by another line. Only an id shows that this one is not its correction.
+		found.Verdict, found.unclear = mismatch(line, record, other), line.ID == ""
 	case named != nil:
-		return differs(StatusMismatch, "the statement has a %s of %s, but the refund is %s", line.Kind, paid, named.Status())
+		found.Verdict = differs(StatusMismatch, "the statement has a %s of %s, but the refund is %s", line.Kind, paid, named.Status())
 	case line.Kind == statement.Charge && record.Status != payment.StatusCaptured:
-		return differs(StatusMismatch, "the statement has a charge of %s, but the payment is %s", paid, record.Status)
+		found.Verdict = differs(StatusMismatch, "the statement has a charge of %s, but the payment is %s", paid, record.Status)
 	default:
-		return differs(MissingInLedger, "the ledger has no %s of %s for this payment", line.Kind, paid)
+		found.Verdict = differs(MissingInLedger, "the ledger has no %s of %s for this payment", line.Kind, paid)
 	}
+	return found
+}
+
+// about compares a line with the movement that it stands for.
+func about(line *statement.Line, record *Record, movement *Movement, posted bool) identified {
+	verdict := Verdict{State: Matched, Ours: money.Money{Amount: movement.Amount, Currency: record.Currency}, BookedAt: movement.BookedAt}
+	if verdict.Ours != line.Paid() {
+		verdict = mismatch(line, record, movement)
+	} else if posted || line.Unsettled {
+		verdict.State = Relisted
+	}
+	verdict.Entry = movement.Position
+	return identified{Verdict: verdict, adjusted: movement.Adjusted, posted: posted}
+}
+
+func mismatch(line *statement.Line, record *Record, movement *Movement) Verdict {
+	ours, problem := money.Money{Amount: movement.Amount, Currency: record.Currency}, AmountMismatch
+	if ours.Currency != line.Paid().Currency {
+		problem = CurrencyMismatch
+	}
+	verdict := differs(problem, "the ledger has a %s of %s, and the statement %s", movement.Kind, ours, line.Paid())
+	verdict.Ours = ours
+	return verdict
 }
 
 func (m *Matcher) taken(line *statement.Line, movement *Movement) bool {
 	return slices.Contains(movement.ListedBy, line.Series) || m.listed[line.Series].has(movement.Position)
 }
 
-func (m *Matcher) take(line *statement.Line, movement *Movement) Verdict {
+func (m *Matcher) take(line *statement.Line, verdict Verdict) {
 	if m.listed == nil {
 		m.listed, m.posted = map[statement.Series]positions{}, positions{}
 	}
 	if m.listed[line.Series] == nil {
 		m.listed[line.Series] = positions{}
 	}
-	m.listed[line.Series].add(movement.Position)
-	verdict := Verdict{State: Relisted, Entry: movement.Position, Ours: line.Paid(), BookedAt: movement.BookedAt}
-	if !line.Unsettled && !movement.Posted && !m.posted.has(movement.Position) {
-		m.posted.add(movement.Position)
-		verdict.State = Matched
+	if m.listed[line.Series].add(verdict.Entry); verdict.State == Matched {
+		m.posted.add(verdict.Entry)
 	}
-	return verdict
 }

@@ -60,7 +60,7 @@ func TestLinesAreJudgedInTurn(t *testing.T) {
 		var matcher match.Matcher
 		var got []outcome
 		for _, l := range c.lines {
-			verdict := matcher.Judge(&l, refunded())
+			verdict := matcher.Judge(&l, refunded(), match.Past{})
 			word := string(verdict.State)
 			if verdict.State == match.Differs {
 				word = string(verdict.Problem)
@@ -82,7 +82,7 @@ func TestPostingsAndMendsBringTheBalanceToTheStatement(t *testing.T) {
 			l := line(
 				rapid.SampledFrom([]statement.Kind{statement.Charge, statement.Refund, statement.Dispute, statement.Fee, statement.Payout, statement.Adjustment}).Draw(t, "kind"),
 				rapid.SampledFrom([]int64{1000, 999, -300, -1}).Draw(t, "gross"), "")
-			l.Fee = rapid.Int64Range(-5, 50).Draw(t, "fee")
+			l.ID, l.Fee = "id", rapid.Int64Range(-5, 50).Draw(t, "fee")
 			if l.Kind == statement.Charge && rapid.Bool().Draw(t, "converted") {
 				l.Original, l.Currency, l.Gross = l.Paid(), "EUR", l.Gross*9/10
 			}
@@ -91,11 +91,11 @@ func TestPostingsAndMendsBringTheBalanceToTheStatement(t *testing.T) {
 		claims := map[int64]int{}
 		for _, l := range lines {
 			record := rapid.SampledFrom([]*match.Record{refunded(), nil}).Draw(t, "record")
-			verdict := matcher.Judge(&l, record)
+			verdict := matcher.Judge(&l, record, match.Past{})
 			postings := match.AppendPostings(nil, &l, verdict.State)
 			if verdict.State == match.Differs {
 				require.Empty(t, postings, "nothing is posted on a guess")
-				postings = match.Mend(&l, verdict)
+				postings = verdict.Mend
 			}
 			if verdict.State == match.Matched {
 				claims[verdict.Entry]++

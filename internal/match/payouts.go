@@ -32,6 +32,14 @@ type Payout struct {
 	contested bool
 }
 
+// adjusted reports whether an operator has closed the books on it without its entry, and the entry may be that one.
+func (p *Payout) adjusted(entry *Entry) bool { return p.Done && p.Arrived == 0 && p.near(entry) }
+
+func (p *Payout) near(entry *Entry) bool {
+	late := entry.Time.Sub(p.Due)
+	return late >= -earliestArrival && late <= LatestArrival
+}
+
 // Entry is a bank's line that is no payout's yet, or a network's total for a day.
 type Entry struct {
 	Key, Statement id.ID
@@ -117,9 +125,12 @@ func (m *Payouts) Bank(entry *Entry) {
 		named = append(named, m.byName[foldName(word)]...)
 	}
 	open := slices.IndexFunc(named, func(p *Payout) bool { return !p.Done })
+	adjusted := slices.IndexFunc(named, func(p *Payout) bool { return p.adjusted(entry) })
 	switch exact := slices.IndexFunc(named, func(p *Payout) bool { return !p.Done && p.Money == entry.Money }); {
 	case exact >= 0:
 		m.arrive(named[exact], entry)
+	case adjusted >= 0 && open < 0:
+		m.afterAdjustment(named[adjusted], entry)
 	case slices.ContainsFunc(named, func(p *Payout) bool { return p.Money == entry.Money }):
 		m.report(Duplicate, named[0], entry, arrivalOf(money.Money{}, entry), "the bank lists the payout of %s more than once", entry.Money)
 	case open >= 0:
@@ -144,6 +155,11 @@ func (m *Payouts) mismatch(payout *Payout, entry *Entry) {
 		problem = CurrencyMismatch
 	}
 	m.report(problem, payout, entry, arrivalOf(payout.Money, entry), "the processor paid out %s, and the bank booked %s", payout.Money, entry.Money)
+}
+
+func (m *Payouts) afterAdjustment(payout *Payout, entry *Entry) {
+	m.report(MissingInLedger, payout, entry, arrivalOf(money.Money{}, entry),
+		"the bank booked %s for the payout of %s, which an adjustment had closed without it", entry.Money, payout.Money)
 }
 
 func (m *Payouts) report(problem Problem, payout *Payout, entry *Entry, mend []Posting, format string, args ...any) {
@@ -176,16 +192,18 @@ func (l *Listing) spans(at time.Time) bool { return !at.Before(l.From) && at.Sub
 // Conclude pairs the entries that name no payout by their amounts, and reports what is left on either side.
 func (m *Payouts) Conclude() {
 	for _, entry := range m.unnamed {
-		var nearest *Payout
+		var nearest, adjusted *Payout
 		for _, payout := range m.byMoney[entry.Money] {
-			late := entry.Time.Sub(payout.Due)
-			if !payout.Done && !payout.contested && late >= -earliestArrival && late <= LatestArrival &&
-				(nearest == nil || entry.Time.Sub(nearest.Due) > bankDelay) {
+			if payout.adjusted(entry) {
+				adjusted = payout
+			} else if !payout.Done && !payout.contested && payout.near(entry) && (nearest == nil || entry.Time.Sub(nearest.Due) > bankDelay) {
 				nearest = payout
 			}
 		}
 		if nearest != nil {
 			m.arrive(nearest, entry)
+		} else if adjusted != nil {
+			m.afterAdjustment(adjusted, entry)
 		} else if sender := m.sender(entry); sender != 0 {
 			m.report(MissingInLedger, nil, entry, arrivalOf(money.Money{}, entry), "the bank booked %s from the processor, which lists no such payout", entry.Money)
 			m.Problems[len(m.Problems)-1].Processor = sender

@@ -39,22 +39,6 @@ func AppendPostings(to []Posting, line *statement.Line, state State) []Posting {
 	return post(to, ledger.Fee, line.Fee, line.Currency)
 }
 
-// Mend returns the postings that make the books agree with a line that differs.
-func Mend(line *statement.Line, verdict Verdict) []Posting {
-	switch {
-	case line.Unsettled:
-		return nil
-	case line.Kind == statement.Payout:
-		return AppendPostings(nil, line, Booked)
-	case verdict.Posted:
-		return Difference(ledger.Adjustment, verdict.Ours, line.Paid())
-	case verdict.Entry == 0:
-		// What the ledger has is accounted for by another line, so all of this one is extra.
-		verdict.Ours = money.Money{}
-	}
-	return AppendPostings(Difference(ledger.Adjustment, verdict.Ours, line.Paid()), line, Matched)
-}
-
 // Difference returns the postings that replace ours by theirs.
 func Difference(kind ledger.Kind, ours, theirs money.Money) []Posting {
 	if ours.Currency == theirs.Currency {

@@ -24,6 +24,8 @@ type Sighting struct {
 	State     State
 	// New says that it is of the file that is being imported.
 	New bool
+	// Stranger says that it is about no payment of Semel's, whatever its state.
+	Stranger bool
 }
 
 // Twins are one line in two kinds of report, by their places among the sightings.
@@ -144,16 +146,16 @@ func (s *Sighting) contradicts(other *Sighting) bool {
 // givesWayTo reports whether the other line can count instead of this one. A line about a payment of Semel's stands
 // only for its like, or for a line that was set aside because it names no payment at all.
 func (s *Sighting) givesWayTo(other *Sighting) bool {
-	ours := func(s *Sighting) bool { return s.State == Matched || s.State == Differs || s.State == Resolved }
+	differed := other.State == Differs || other.State == Resolved
 	switch {
 	case s.Level != statement.Processor:
 		return true
 	case s.State == Matched:
 		return false
 	case s.State == Differs:
-		return ours(other) && other.State != Matched
+		return differed || s.Stranger && other.State != Matched
 	}
-	return !ours(other) || s.State == Outside && cmp.Or(s.PaymentID, s.ChargeID) == ""
+	return other.State != Matched && (!differed || other.Stranger) || s.State == Outside && cmp.Or(s.PaymentID, s.ChargeID) == ""
 }
 
 func (s *Sighting) meets(other *Sighting, loosely bool) bool {

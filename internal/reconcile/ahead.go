@@ -99,7 +99,7 @@ func (f *finder) scan(ctx context.Context, tx pgx.Tx, from, to id.ID, most int, 
 		FROM (SELECT * FROM semel.ledger_entries WHERE subject BETWEEN $1 AND $4 ORDER BY subject LIMIT 3 * $5) e WHERE kind = 'capture'`,
 		f.lastListed, []any{raw(&next.ID), &next.Processor, (*string)(&next.Currency), &movement.Position, &movement.Amount, &movement.BookedAt, &listings}, func() {
 			if record := byID[next.ID]; record != nil {
-				record.Processor, record.Currency, record.Movements = next.Processor, next.Currency, append(record.Movements, listed(movement, listings))
+				record.Processor, record.Currency, record.Movements = next.Processor, next.Currency, append(record.Movements, f.listed(movement, listings))
 			}
 		})
 	each("SELECT id, order_digest, root FROM semel.payments WHERE merchant = $2 AND id BETWEEN $1 AND $4 AND $3 ORDER BY id LIMIT $5",

@@ -7,7 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/ledger"
@@ -90,7 +92,7 @@ func (im *importer) storeBatches(ctx context.Context, tx pgx.Tx) error {
 				SET statement = $2, listed = b.listed + $7, first_at = least(b.first_at, $8), last_at = greatest(b.last_at, $9),
 				    strangers = b.strangers OR $10, paid = b.paid + $11, paid_at = greatest(b.paid_at, $12)`,
 				optionalID(batchID), optionalID(im.id), im.merchant.Number, im.account.Number, key.name, key.currency,
-				b.listed, optionalTime(b.first), optionalTime(b.last), b.strangers, b.paid, optionalTime(b.paidAt))
+				b.listed, zeronull.Timestamptz(b.first), zeronull.Timestamptz(b.last), b.strangers, b.paid, zeronull.Timestamptz(b.paidAt))
 			continue
 		}
 		payout := &row{key: b.sample, statement: im.id, processor: im.account.Number, Line: statement.Line{
@@ -123,7 +125,7 @@ const selectUnbalanced = `
 	WHERE merchant = $1 AND listed <> paid AND paid <> 0 AND first_at IS NOT NULL
 	  -- The ledger cannot tell whether strangers paid before the statements begin.
 	  AND (previous IS NOT NULL OR NOT strangers)
-	  AND NOT EXISTS (SELECT FROM semel.statement_lines WHERE merchant = $1 AND payout = b.name AND state IN ('differs', 'resolved', 'superseded') OFFSET 0)
+	  AND NOT EXISTS (SELECT FROM semel.statement_lines WHERE merchant = $1 AND payout = b.name AND state IN ('differs', 'resolved') OFFSET 0)
 	  AND NOT EXISTS (
 		SELECT FROM semel.statement_lines WHERE merchant = $1 AND level = 'processor' AND entry IS NULL AND at BETWEEN since AND until
 		  AND processor = b.processor AND NOT unsettled AND state IN ('outside', 'booked') AND (payout IS NULL OR kind = 'payout' AND gross > 0) OFFSET 0)
@@ -145,7 +147,7 @@ func (r *Reconciler) compareBatches(ctx context.Context, tx pgx.Tx, merchant *st
 		var evidence Evidence
 		err = source.Scan(raw(&batchID), raw(&statementID), &f.Processor, &evidence.Payout, &listed.Currency, &listed.Amount, &paid.Amount, &evidence.Time)
 		paid.Currency, evidence.Time, evidence.Statement = listed.Currency, evidence.Time.UTC(), ledger.StatementPrefix.Format(statementID)
-		f.Fingerprint, f.Source = fingerprint(batchID, listed.Amount, paid.Amount), fromBatches
+		f.Fingerprint, f.Source, f.Payout = fingerprint(batchID, listed.Amount, paid.Amount), fromBatches, uuid.UUID(batchID)
 		f.Body = Discrepancy{
 			Kind: match.AmountMismatch, Level: statement.Processor, Ours: listed, Theirs: paid, Evidence: evidence,
 			Detail:     fmt.Sprintf("the payout is %s, and its lines come to %s", paid, listed),

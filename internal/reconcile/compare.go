@@ -84,8 +84,8 @@ func (r *Reconciler) rematch(ctx context.Context, tx pgx.Tx, merchant *store.Mer
 				differing = append(differing, line)
 			}
 			if sums.addLine(line, line.verdict.State, 1); line.verdict.State != match.Differs || line.verdict.Entry != entry || line.payment != paymentID {
-				updates.Queue("UPDATE semel.statement_lines SET state = $2, entry = $3, payment = $4, processor = $5 WHERE key = $1",
-					optionalID(line.key), line.verdict.State, optionalInt(line.verdict.Entry), optionalID(line.payment), line.processor)
+				updates.Queue("UPDATE semel.statement_lines SET state = $2, entry = $3, payment = $4, processor = $5, posted = $6 WHERE key = $1",
+					optionalID(line.key), line.verdict.State, optionalInt(line.verdict.Entry), optionalID(line.payment), line.processor, line.posted())
 			}
 			after = line.key
 		}
@@ -116,11 +116,11 @@ func (r *Reconciler) compareLines(ctx context.Context, tx pgx.Tx, merchant *stor
 
 func (r *row) finding() finding {
 	return finding{
-		Fingerprint: fingerprint(r.key, r.verdict.Problem, r.verdict.Entry), Source: fromLines,
-		Processor: r.processor, Payment: uuid.UUID(r.payment), Line: uuid.UUID(r.key),
+		Fingerprint: fingerprint(r.key, r.statement, r.verdict.Problem, r.verdict.Entry, r.verdict.Mend), Source: fromLines,
+		Processor: r.processor, Payment: uuid.UUID(r.payment), Line: uuid.UUID(r.key), Entry: r.verdict.Entry,
 		Body: Discrepancy{
 			Kind: r.verdict.Problem, Level: statement.Processor, Detail: r.verdict.Detail, OrderID: r.OrderID,
-			Ours: r.verdict.Ours, Theirs: r.Paid(), Adjustment: match.Mend(&r.Line, r.verdict),
+			Ours: r.verdict.Ours, Theirs: r.Paid(), Adjustment: r.verdict.Mend,
 			Evidence: Evidence{
 				Time: r.Time.UTC(), Statement: ledger.StatementPrefix.Format(r.statement), Line: r.Number, LineID: r.ID, Entry: r.verdict.Entry,
 				Reference: r.Reference, ProcessorReference: cmp.Or(r.PaymentID, r.ChargeID, r.OperationID), Payout: r.Payout, Text: r.Text,

@@ -60,7 +60,7 @@ type LineCounts struct {
 // Import stores and judges a file's lines, all or none. Nothing is posted or reported until Compare, which nodes
 // also run by themselves. A fault in the file is a *statement.Error, and one in the rest of File an *Error.
 func (r *Reconciler) Import(ctx context.Context, merchant *store.Merchant, by store.Actor, file File) (*Statement, error) {
-	im := &importer{Reconciler: r, merchant: merchant, file: file, id: id.New(now()), batches: map[batchKey]*batch{}}
+	im := &importer{Reconciler: r, merchant: merchant, file: file, id: id.New(now()), batches: map[batchKey]*batch{}, standing: map[id.ID]bool{}}
 	if file.Processor != "" {
 		var err error
 		if im.account, err = im.accountFor(""); err != nil {
@@ -112,9 +112,13 @@ type importer struct {
 	series    []statement.Series
 	batches   map[batchKey]*batch
 	seam      seam
-	// changed numbers some fees, payouts and strangers' payments that were imported before with another amount.
-	changed []int
-	result  Statement
+	// These number some of the lines that were imported before with other amounts.
+	corrected, uncorrected []int
+	// standing has the corrected lines that the books had before, so that no other report can count instead.
+	standing map[id.ID]bool
+	// bookedFees says that the file has posted a line that is a fee.
+	bookedFees bool
+	result     Statement
 }
 
 // processor numbers the account that the file is about, and is 0 for a bank's or a network's.
@@ -205,7 +209,11 @@ func (im *importer) storeChunk(ctx context.Context, tx pgx.Tx, rows []*row) (err
 }
 
 // storeLines judges and stores the lines that are not known, and takes from the others what they add.
-func (im *importer) storeLines(ctx context.Context, tx pgx.Tx, rows []*row) (err error) {
+func (im *importer) storeLines(ctx context.Context, tx pgx.Tx, rows []*row) error {
+	corrections, err := im.inherit(ctx, tx, rows)
+	if err != nil {
+		return err
+	}
 	fresh, later := slices.DeleteFunc(slices.Clone(rows), func(r *row) bool { return r.known }), amendments{}
 	if err := im.finder.find(ctx, tx, fresh); err != nil {
 		return err
@@ -220,7 +228,7 @@ func (im *importer) storeLines(ctx context.Context, tx pgx.Tx, rows []*row) (err
 			im.addToBatch(r)
 		}
 	}
-	if im.buffer, err = copyLines(ctx, tx, im.merchant.Number, fresh, im.buffer); err != nil {
+	if err := im.replaceLines(ctx, tx, fresh, corrections); err != nil {
 		return err
 	}
 	if len(im.batches) >= linesPerChunk {
@@ -240,11 +248,8 @@ func (im *importer) judge(ctx context.Context, tx pgx.Tx, r *row) error {
 	if r.Time.IsZero() {
 		r.Time = im.result.ImportedAt
 	}
-	if !r.corrects.IsZero() && r.record == nil && r.Level == statement.Processor && r.verdict.State != match.Differs {
-		r.verdict.State = match.Ignored
-		im.changed = shown(im.changed, r.Number)
-	}
-	if r.Kind == statement.Payout && r.verdict.State == match.Booked {
+	im.bookedFees = im.bookedFees || r.Kind == statement.Fee && r.verdict.State == match.Booked
+	if r.Kind == statement.Payout && r.verdict.State == match.Booked && len(r.past.Posted) == 0 {
 		if err := im.storePayout(ctx, tx, r); err != nil {
 			return err
 		}
@@ -262,7 +267,7 @@ func (im *importer) count(r *row, sign int64) {
 	}
 	im.postings.addLine(r, r.verdict.State, sign)
 	switch r.verdict.State {
-	case match.Matched, match.Relisted:
+	case match.Matched, match.Relisted, match.Resolved:
 		counts.Matched += sign
 	case match.Booked:
 		counts.Booked += sign
@@ -289,8 +294,11 @@ func (im *importer) finish(ctx context.Context, tx pgx.Tx) error {
 	if im.processor() != 0 {
 		im.result.Processor = im.account.ID
 	}
-	if im.changed != nil {
-		im.warn("lines such as %v were imported before with another amount, which stands", im.changed)
+	if slices.Sort(im.corrected); im.corrected != nil {
+		im.warn("lines such as %v were imported before with other amounts, and replace those", im.corrected)
+	}
+	if slices.Sort(im.uncorrected); im.uncorrected != nil {
+		im.warn("lines such as %v were imported before with other amounts, which stand: an operator or another report has accounted for them", im.uncorrected)
 	}
 	currencies := []money.Currency{}
 	for _, total := range im.result.Totals {

@@ -20,28 +20,40 @@ import (
 type stored struct {
 	statement id.ID
 	money     money.Money
+	fee       int64
+	original  money.Money
 	// unnamed says that it was set aside without naming a payment.
 	lacksPayout, unnamed bool
 }
 
-// markKnown flags the lines that an earlier import stored. One that comes back with another amount gets a key of its
-// own, so that it is judged too.
+// correctedBy reports whether a line has other amounts now. A file that only leaves out a column corrects nothing,
+// and nor does a row that may be one of several alike.
+func (s *stored) correctedBy(r *row) bool {
+	if s.money != (money.Money{Amount: r.Gross, Currency: r.Currency}) {
+		return true
+	}
+	return !r.Anonymous && r.Alike == 0 &&
+		(s.fee != r.Fee && (r.Fee != 0 || r.Format != statement.Mapped) || s.original != r.Original && r.Original.Currency != "")
+}
+
+// markKnown flags the lines that an earlier import stored.
 func markKnown(ctx context.Context, tx pgx.Tx, rows []*row) error {
 	keys := make([][16]byte, len(rows))
 	for i, r := range rows {
-		keys[i], r.known = r.key, false
+		keys[i], r.known, r.corrects = r.key, false, false
 	}
 	var (
 		byKey   map[id.ID]*row
-		changed []*row
 		key     id.ID
 		earlier stored
 	)
 	found, _ := tx.Query(ctx, `
-		SELECT key, statement, gross, currency, payout IS NULL, state = 'outside' AND level = 'processor' AND payment_id IS NULL
+		SELECT key, statement, gross, currency, fee, coalesce(paid, 0), coalesce(paid_currency, ''), payout IS NULL,
+		       state = 'outside' AND level = 'processor' AND payment_id IS NULL
 		FROM semel.statement_lines WHERE key = ANY ((SELECT $1::uuid[])::uuid[])`, keys)
 	_, err := pgx.ForEachRow(found, []any{
-		raw(&key), raw(&earlier.statement), &earlier.money.Amount, (*string)(&earlier.money.Currency), &earlier.lacksPayout, &earlier.unnamed,
+		raw(&key), raw(&earlier.statement), &earlier.money.Amount, (*string)(&earlier.money.Currency), &earlier.fee,
+		&earlier.original.Amount, (*string)(&earlier.original.Currency), &earlier.lacksPayout, &earlier.unnamed,
 	}, func() error {
 		if byKey == nil {
 			byKey = make(map[id.ID]*row, len(rows))
@@ -50,30 +62,23 @@ func markKnown(ctx context.Context, tx pgx.Tx, rows []*row) error {
 			}
 		}
 		r := byKey[key]
-		if r.earlier, r.known = earlier, (earlier.money == money.Money{Amount: r.Gross, Currency: r.Currency}); !r.known {
-			r.corrects, r.key, changed = r.key, hash(r.key, r.Gross, r.Currency), append(changed, r)
-		}
+		r.earlier, r.corrects = earlier, earlier.correctedBy(r)
+		r.known = !r.corrects
 		return nil
 	})
-	if err != nil || len(changed) == 0 {
-		return err
-	}
-	return markKnown(ctx, tx, changed)
+	return err
 }
 
 // amendments are what a chunk says about lines that were stored before.
 type amendments struct {
-	corrected, paidOut, named       [][16]byte
+	paidOut, named                  [][16]byte
 	payouts, paymentIDs, references []string
 }
 
 // note reports whether the line is new to its payout.
 func (a *amendments) note(r *row) bool {
 	if !r.known {
-		if !r.corrects.IsZero() {
-			a.corrected = append(a.corrected, r.corrects)
-		}
-		return r.corrects.IsZero()
+		return true
 	}
 	if r.earlier.unnamed && cmp.Or(r.PaymentID, r.Reference) != "" {
 		a.named, a.paymentIDs, a.references = append(a.named, r.key), append(a.paymentIDs, r.PaymentID), append(a.references, r.Reference)
@@ -86,12 +91,10 @@ func (a *amendments) note(r *row) bool {
 }
 
 func (a *amendments) apply(ctx context.Context, tx pgx.Tx, merchant int32) error {
-	if a.corrected == nil && a.paidOut == nil && a.named == nil {
+	if a.paidOut == nil && a.named == nil {
 		return nil
 	}
 	updates := &pgx.Batch{}
-	updates.Queue(`UPDATE semel.statement_lines SET state = 'superseded', entry = NULL
-		WHERE key = ANY ($1) AND (state = 'differs' OR state = 'outside' AND level <> 'processor')`, a.corrected)
 	updates.Queue(`UPDATE semel.statement_lines l SET payout = n.payout FROM unnest($1::uuid[], $2::text[]) n (key, payout)
 		WHERE l.key = ANY ($1) AND l.key = n.key`, a.paidOut, a.payouts)
 	updates.Queue(`UPDATE semel.statement_lines l SET payment_id = nullif(n.payment_id, ''), reference = nullif(n.reference, '')

@@ -30,12 +30,12 @@ type row struct {
 	verdict        match.Verdict
 
 	twin id.ID
+	past match.Past
 
-	// earlier is what an earlier import stored under the line's key, and known says that it has the same amount.
-	earlier stored
-	known   bool
-	// corrects is the key of the same line with another amount, from an earlier import.
-	corrects id.ID
+	// earlier is what an earlier import stored under the line's key. The line is known if that has the same amounts,
+	// and otherwise corrects it.
+	earlier         stored
+	known, corrects bool
 }
 
 func newRow(merchant int32, line statement.Line) row {
@@ -104,7 +104,7 @@ const selectLines = `
 	       utc_offset, date_only, zone_unknown, unsettled, level, kind, state, currency, coalesce(payout, ''), coalesce(line_id, ''),
 	       coalesce(paid, 0), coalesce(paid_currency, ''), coalesce(twin, ` + noID + `), coalesce(format, ''), coalesce(account, ''),
 	       coalesce(reference, ''), coalesce(operation, ''), coalesce(order_id, ''), coalesce(payment_id, ''), coalesce(charge_id, ''),
-	       coalesce(operation_id, ''), coalesce(text, ''), refs
+	       coalesce(operation_id, ''), coalesce(text, ''), refs, posted, doubted IS TRUE
 	FROM semel.statement_lines `
 
 func scanLine(source pgx.CollectableRow) (*row, error) {
@@ -113,14 +113,23 @@ func scanLine(source pgx.CollectableRow) (*row, error) {
 	err := source.Scan(raw(&r.key), raw(&r.statement), raw(&r.payment), &r.verdict.Entry, &r.Time, &r.Gross, &r.Fee, &r.processor,
 		&r.Number, &r.Repeat, &r.Series, &offset, &r.DateOnly, &r.ZoneUnknown, &r.Unsettled, &r.Level, &r.Kind, &r.verdict.State,
 		&r.Currency, &r.Payout, &r.ID, &r.Original.Amount, &r.Original.Currency, raw(&r.twin), &r.Format, &r.Account,
-		&r.Reference, &r.Operation, &r.OrderID, &r.PaymentID, &r.ChargeID, &r.OperationID, &r.Text, &r.References)
+		&r.Reference, &r.Operation, &r.OrderID, &r.PaymentID, &r.ChargeID, &r.OperationID, &r.Text, &r.References, &r.past.Posted, &r.past.Doubted)
+	r.past.Entry = r.verdict.Entry
 	r.Time, r.Net = r.Time.In(time.FixedZone("", offset)), r.Gross-r.Fee
 	return &r, err
 }
 
+// posted is the column of that name. A state that agrees with the books tells by itself what they have.
+func (r *row) posted() []match.Posting {
+	if r.verdict.State == match.Differs || r.verdict.State == match.Resolved {
+		return r.past.Posted
+	}
+	return nil
+}
+
 // judge gives a processor's line its verdict, and its payment if it has one.
 func (r *row) judge(matcher *match.Matcher) {
-	if r.verdict = matcher.Judge(&r.Line, r.record); r.record != nil {
+	if r.verdict = matcher.Judge(&r.Line, r.record, r.past); r.record != nil {
 		r.payment, r.processor = r.record.ID, cmp.Or(r.record.Processor, r.processor)
 	}
 }

@@ -22,6 +22,8 @@ type finder struct {
 	merchant *store.Merchant
 	// lastListed is the newest entry that any stored line is about. Later ones need no look at the lines.
 	lastListed int64
+	// adjusted has what operators have posted about entries, by their positions.
+	adjusted map[int64][]match.Posting
 	// rest counts the chunks for which scanAhead is not to be tried.
 	rest int
 
@@ -33,6 +35,18 @@ type finder struct {
 
 func newFinder(ctx context.Context, tx pgx.Tx, merchant *store.Merchant) (*finder, error) {
 	f := &finder{merchant: merchant, byName: map[uint64]id.ID{}, days: map[time.Time]bool{}, seed: maphash.MakeSeed()}
+	f.adjusted = map[int64][]match.Posting{}
+	var entry int64
+	var mend []match.Posting
+	resolved, _ := tx.Query(ctx, `SELECT entry, body->'adjustment' FROM semel.discrepancies
+		WHERE merchant = $1 AND status = 'resolved' AND entry IS NOT NULL AND body->'adjustment' IS NOT NULL`, merchant.Number)
+	_, err := pgx.ForEachRow(resolved, []any{&entry, &mend}, func() error {
+		f.adjusted[entry] = match.Sum(f.adjusted[entry], slices.DeleteFunc(mend, func(p match.Posting) bool { return !match.IsAdjustment(p) }))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
 	return f, tx.QueryRow(ctx, "SELECT coalesce(max(entry), 0) FROM semel.statement_lines WHERE merchant = $1 AND entry IS NOT NULL",
 		merchant.Number).Scan(&f.lastListed)
 }
@@ -141,7 +155,7 @@ func search[Key any](ctx context.Context, tx pgx.Tx, f *finder, rows []*row, sou
 			current, previous = new(next), n
 		}
 		if movement.Position != 0 {
-			current.Movements = append(current.Movements, listed(movement, listings))
+			current.Movements = append(current.Movements, f.listed(movement, listings))
 		}
 		return nil
 	})
@@ -152,11 +166,11 @@ func search[Key any](ctx context.Context, tx pgx.Tx, f *finder, rows []*row, sou
 // listedBy selects, for each line of the entry e, its series and whether it has posted. $2 is the merchant, and $3 is
 // lastListed.
 const listedBy = `CASE WHEN e.position <= $3 THEN (
-	SELECT array_agg(ARRAY[series, (state = 'matched')::integer]) FROM semel.statement_lines
-	WHERE merchant = $2 AND entry = e.position AND state IN ('matched', 'relisted')) END`
+	SELECT array_agg(ARRAY[series, (state = 'matched' OR posted <> '[]' IS TRUE)::integer]) FROM semel.statement_lines
+	WHERE merchant = $2 AND entry = e.position AND (state IN ('matched', 'relisted') OR posted IS NOT NULL)) END`
 
-func listed(movement match.Movement, listings []int32) match.Movement {
-	movement.Amount = match.Signed(movement.Kind, movement.Amount)
+func (f *finder) listed(movement match.Movement, listings []int32) match.Movement {
+	movement.Amount, movement.Adjusted = match.Signed(movement.Kind, movement.Amount), f.adjusted[movement.Position]
 	for pair := range slices.Chunk(listings, 2) {
 		movement.ListedBy = append(movement.ListedBy, statement.Series(pair[0]))
 		movement.Posted = movement.Posted || pair[1] == 1

@@ -133,6 +133,6 @@ func payoutFinding(problem match.PayoutProblem) finding {
 			Time: entry.Time.UTC(), Statement: ledger.StatementPrefix.Format(entry.Statement), Line: int(entry.Number), Text: entry.Text, Payout: f.Body.Evidence.Payout,
 		}
 	}
-	f.Fingerprint = fingerprint(f.Payout, f.Line, problem.Problem, f.Body.Ours.Amount, f.Body.Theirs.Amount)
+	f.Fingerprint = fingerprint(f.Payout, f.Line, problem.Problem, f.Body.Ours.Amount, f.Body.Theirs.Amount, problem.Mend)
 	return f
 }

@@ -46,6 +46,9 @@ func TestAPayoutIsTheSumOfItsLines(t *testing.T) {
 	_, err := s.resolve(s.discrepancies(reconcile.Open)[0], reconcile.Resolution{Action: reconcile.Adjust})
 	require.NoError(t, err)
 	require.Zero(t, s.balances()["assets:processor"])
+	s.reconcile(sandboxFile(fee))
+	s.act(s.only(), reconcile.Adjust)
+	require.Zero(t, s.balances()["assets:processor"], "the late line takes the adjustment's place")
 
 	start()
 	s.importFile(reconcile.File{Content: strings.NewReader(sandboxFile(lines[1:]...)), Terms: match.Terms{From: time.Now()}})

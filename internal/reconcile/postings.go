@@ -34,8 +34,12 @@ type postingSum struct {
 	last time.Time
 }
 
-// addLine counts what a line posts in a state, or with a sign of -1 takes that back.
+// addLine counts what a line posts in a state, or with a sign of -1 takes that back. One whose past has posted
+// something is in such a state only if that is the same.
 func (p *postings) addLine(r *row, state match.State, sign int64) {
+	if len(r.past.Posted) > 0 {
+		return
+	}
 	p.scratch = match.AppendPostings(p.scratch[:0], &r.Line, state)
 	for _, posting := range p.scratch {
 		posting.Amount *= sign

@@ -79,10 +79,6 @@ func optionalInt(n int64) pgtype.Int8 { return pgtype.Int8{Int64: n, Valid: n !=
 
 func optionalID(value id.ID) pgtype.UUID { return pgtype.UUID{Bytes: value, Valid: !value.IsZero()} }
 
-func optionalTime(at time.Time) pgtype.Timestamptz {
-	return pgtype.Timestamptz{Time: at, Valid: !at.IsZero()}
-}
-
 // noID stands for null where a query returns an id.
 const noID = "'00000000-0000-0000-0000-000000000000'::uuid"
 

@@ -38,7 +38,7 @@ const (
 type Resolution struct {
 	Action Action `json:"action" enum:"adjust,refund,dismiss"`
 	Note   string `json:"note"`
-	// Amount is in minor units. For Adjust it replaces the proposed entries, and is positive if there is more money
+	// Amount is in minor units. For Adjust it replaces the proposed adjustment, and is positive if there is more money
 	// than the books say. For Refund it replaces the overcharge.
 	Amount   int64  `json:"amount,omitzero"`
 	By       string `json:"by"`
@@ -46,15 +46,30 @@ type Resolution struct {
 }
 
 // ErrNotOpen means that a discrepancy has closed itself or was resolved in another way.
-var ErrNotOpen = errors.New("the discrepancy is no longer open")
+var ErrNotOpen = errors.New("the discrepancy is no longer open; if something still differs, a newer one has taken its place")
+
+// errOutdated means that the books or the statements have changed since the last Compare.
+var errOutdated = errors.New("statements are being imported; try again")
 
 // Whatever a resolution settles is kept from being matched, and so posted, a second time.
 var (
-	settleLines = &store.Statement{Rank: 1, SQL: `UPDATE semel.statement_lines SET state = 'resolved'
-		WHERE key = ANY (ARRAY(SELECT json_array_elements_text($1)::uuid))`}
+	settleLines = &store.Statement{Rank: 1, SQL: `UPDATE semel.statement_lines l SET state = 'resolved', posted = n.posted
+		FROM json_to_recordset($1) n (key uuid, posted jsonb) WHERE l.key = n.key`}
 	settlePayouts = &store.Statement{Rank: 1, SQL: `UPDATE semel.payouts SET done = true, arrived = CASE WHEN arrived <> 0 THEN amount ELSE 0 END
 		WHERE id = ANY (ARRAY(SELECT json_array_elements_text($1)::uuid))`}
+	settleBatches = &store.Statement{Rank: 1, SQL: `UPDATE semel.batches b SET listed = b.listed + n.amount
+		FROM json_to_recordset($1) n (key uuid, amount bigint) WHERE b.id = n.key`}
+	compareAgain = &store.Statement{Rank: 1, SQL: `UPDATE semel.statements s SET compared = false
+		FROM json_to_recordset($1) n (merchant integer, key uuid) WHERE (s.merchant, s.id) = (n.merchant, n.key)`}
 )
+
+// settled is a row for those statements.
+type settled struct {
+	Merchant int32           `json:"merchant"`
+	Key      uuid.UUID       `json:"key"`
+	Posted   []match.Posting `json:"posted,omitzero"`
+	Amount   int64           `json:"amount"`
+}
 
 // Resolve ends an open discrepancy, with its entries, event and audit record in one commit. Asking again for the same
 // changes nothing. A faulty decision is an *Error, and a refund that the payment does not allow a *payment.Refusal.
@@ -64,7 +79,7 @@ func (r *Reconciler) Resolve(ctx context.Context, merchant *store.Merchant, by s
 	if err := decision.check(); err != nil {
 		return result, err
 	}
-	err = r.locked(ctx, merchant, func(tx pgx.Tx) error {
+	attempt := func(tx pgx.Tx) error {
 		found, err := findings(ctx, tx, "id = $2", merchant.Number, [16]byte(discrepancyID))
 		if err != nil || len(found) == 0 {
 			return cmp.Or(err, store.ErrNotFound)
@@ -77,9 +92,41 @@ func (r *Reconciler) Resolve(ctx context.Context, merchant *store.Merchant, by s
 			}
 			return ErrNotOpen
 		}
-		return r.resolve(ctx, merchant, by, f, decision)
-	})
+		past, err := stillHolds(ctx, tx, merchant, f)
+		if err != nil {
+			return err
+		}
+		return r.resolve(ctx, merchant, by, f, past, decision)
+	}
+	if err = r.locked(ctx, merchant, attempt); errors.Is(err, errOutdated) {
+		if err = r.Compare(ctx, merchant); err == nil {
+			err = r.locked(ctx, merchant, attempt)
+		}
+	}
 	return result, err
+}
+
+// stillHolds keeps a proposal from being posted after a file, a webhook or another resolution has overtaken it. It
+// returns the past of the discrepancy's line.
+func stillHolds(ctx context.Context, tx pgx.Tx, merchant *store.Merchant, f *finding) (match.Past, error) {
+	if fresh, err := listings(ctx, tx, merchant, "NOT compared"); err != nil || len(fresh) > 0 {
+		return match.Past{}, cmp.Or(err, errOutdated)
+	}
+	if f.Source != fromLines {
+		return match.Past{}, nil
+	}
+	lines, err := store.Query(ctx, tx, scanLine, selectLines+"WHERE key = $1 AND state = 'differs'", [16]byte(f.Line))
+	if err != nil || len(lines) == 0 {
+		return match.Past{}, cmp.Or(err, errOutdated)
+	}
+	finder, err := newFinder(ctx, tx, merchant)
+	if err == nil {
+		err = finder.find(ctx, tx, lines)
+	}
+	if lines[0].judge(new(match.Matcher)); err == nil && lines[0].finding().Fingerprint != f.Fingerprint {
+		err = errOutdated
+	}
+	return lines[0].past, err
 }
 
 func (d Resolution) check() error {
@@ -96,7 +143,7 @@ func (d Resolution) check() error {
 	return nil
 }
 
-func (r *Reconciler) resolve(ctx context.Context, merchant *store.Merchant, by store.Actor, f *finding, decision Resolution) error {
+func (r *Reconciler) resolve(ctx context.Context, merchant *store.Merchant, by store.Actor, f *finding, past match.Past, decision Resolution) error {
 	mend := f.Body.Adjustment
 	switch currency := cmp.Or(f.Body.Theirs.Currency, f.Body.Ours.Currency); {
 	case decision.Action == Dismiss:
@@ -112,7 +159,7 @@ func (r *Reconciler) resolve(ctx context.Context, merchant *store.Merchant, by s
 		if f.Body.Level == statement.Bank {
 			kind = ledger.PayoutAdjustment
 		}
-		mend = []match.Posting{{Kind: kind, Money: money.Money{Amount: decision.Amount, Currency: currency}}}
+		mend = match.Replace(mend, match.Posting{Kind: kind, Money: money.Money{Amount: decision.Amount, Currency: currency}})
 	}
 	change := &store.Change{Merchant: merchant.Number}
 	for _, posting := range mend {
@@ -123,12 +170,7 @@ func (r *Reconciler) resolve(ctx context.Context, merchant *store.Merchant, by s
 		}
 		change.Entries = append(change.Entries, entry)
 	}
-	if f.Line != uuid.Nil && f.Body.Level != statement.Network {
-		change.Writes = append(change.Writes, store.NewWrite(settleLines, id.ID(f.Line), f.Line))
-	}
-	if f.Payout != uuid.Nil && len(mend) > 0 {
-		change.Writes = append(change.Writes, store.NewWrite(settlePayouts, id.ID(f.Payout), f.Payout))
-	}
+	change.Writes = f.settle(past, mend)
 	f.Body.Resolution, f.Body.Adjustment = decision, mend
 	f.move(change, merchant, by, Resolved, strings.TrimSpace(string(decision.Action)+" "+decision.RefundID)+": "+decision.Note)
 	if err := r.store.Commit(change); err != nil {
@@ -136,6 +178,26 @@ func (r *Reconciler) resolve(ctx context.Context, merchant *store.Merchant, by s
 	}
 	discrepanciesMoved.WithLabelValues(string(Resolved)).Inc()
 	return nil
+}
+
+// settle records what a resolution has posted with the line, payout or batch that it is about.
+func (f *finding) settle(past match.Past, mend []match.Posting) (writes []store.Write) {
+	if len(mend) > 0 {
+		past.Posted = past.Mended(f.Entry, mend)
+	}
+	if f.Line != uuid.Nil && f.Body.Level != statement.Network {
+		writes = append(writes, store.NewWrite(settleLines, id.ID(f.Line), settled{Key: f.Line, Posted: past.Posted}))
+	}
+	switch {
+	case f.Payout == uuid.Nil || len(mend) == 0:
+		return writes
+	case f.Source == fromBatches:
+		return append(writes, store.NewWrite(settleBatches, id.ID(f.Payout), settled{Key: f.Payout, Amount: mend[0].Amount}))
+	}
+	// Other entries for the same payout have to be compared with what is left of it.
+	statementID, _ := ledger.StatementPrefix.Parse(f.Body.Evidence.Statement)
+	return append(writes, store.NewWrite(settlePayouts, id.ID(f.Payout), f.Payout),
+		store.NewWrite(compareAgain, statementID, settled{Merchant: f.Merchant, Key: uuid.UUID(statementID)}))
 }
 
 // refund commits a refund that is derived from the discrepancy, so that asking again after a crash finds the first.
@@ -148,12 +210,7 @@ func (r *Reconciler) refund(ctx context.Context, merchant *store.Merchant, by st
 	if err != nil {
 		return err
 	}
-	amount := decision.Amount
-	for _, posting := range f.Body.Adjustment {
-		if decision.Amount == 0 && posting.Kind == ledger.Adjustment && posting.Currency == p.Money.Currency {
-			amount += posting.Amount
-		}
-	}
+	amount := cmp.Or(decision.Amount, match.Overcharge(f.Body.Adjustment, f.Body.Ours, f.Body.Theirs, p.Money.Currency))
 	if amount <= 0 {
 		return &Error{"amount", "the buyer was not overcharged in the payment's currency; give the amount to refund"}
 	}

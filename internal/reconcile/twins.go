@@ -33,6 +33,11 @@ func (im *importer) mergeReports(ctx context.Context, tx pgx.Tx) error {
 			return err
 		}
 	}
+	if im.bookedFees {
+		if err := im.doubtFees(ctx, tx, from, to); err != nil {
+			return err
+		}
+	}
 	return im.replaceImpliedPayouts(ctx, tx, from, to.Add(match.LatestArrival))
 }
 
@@ -47,7 +52,7 @@ const selectSightings = selectLines + `WHERE key = ANY (ARRAY(
 		  AND entry <= (SELECT semel.position_before('ledger_entries', 'booked_at', $1, $5))
 		  AND EXISTS (SELECT FROM semel.statement_lines WHERE merchant = $1 AND level = $3 AND entry IS NULL AND at BETWEEN $4 AND $5
 		              AND processor = $2 AND state = 'outside' AND coalesce(payment_id, charge_id) IS NULL AND $3 = 'processor')))
-	AND processor = $2 AND at BETWEEN $4 AND $5 AND repeat = 0 AND NOT unsettled AND state NOT IN ('ignored', 'superseded') AND kind <> 'no_money'
+	AND processor = $2 AND at BETWEEN $4 AND $5 AND repeat = 0 AND NOT unsettled AND state <> 'ignored' AND kind <> 'no_money'
 	ORDER BY currency, gross, at, statement, number`
 
 func (im *importer) relistTwins(ctx context.Context, tx pgx.Tx, from, to time.Time) error {
@@ -59,7 +64,11 @@ func (im *importer) relistTwins(ctx context.Context, tx pgx.Tx, from, to time.Ti
 	pair := func() {
 		sightings := make([]match.Sighting, len(group))
 		for i, r := range group {
-			sightings[i] = match.Sighting{Line: &r.Line, Key: r.key, Twin: r.twin, State: r.verdict.State, New: r.statement == im.id}
+			sightings[i] = match.Sighting{
+				Line: &r.Line, Key: r.key, Twin: r.twin, State: r.verdict.State,
+				New:      r.statement == im.id && !im.standing[r.key],
+				Stranger: r.payment.IsZero() && (r.Reference == "" || r.Kind == statement.Fee),
+			}
 		}
 		for _, twins := range match.FindTwins(sightings) {
 			line, twin := group[twins.Relisted], group[twins.Counted]

@@ -128,6 +128,10 @@ CREATE TABLE semel.statement_lines (
     paid_currency text,
     -- The same line in another kind of report, which counts instead. Lines of one entry need none.
     twin          uuid,
+    -- What the books have for a line that was corrected or adjusted, as long as its state does not tell.
+    posted        jsonb,
+    -- True for a fee that another kind of report may have in other portions.
+    doubted       boolean,
     -- The rest is kept only for lines that did not match at once.
     format        text,
     account       text,
@@ -142,7 +146,7 @@ CREATE TABLE semel.statement_lines (
 );
 CREATE INDEX ON semel.statement_lines (merchant, entry) WHERE entry IS NOT NULL;
 CREATE INDEX ON semel.statement_lines (merchant, key) WHERE state = 'differs';
-CREATE INDEX ON semel.statement_lines (merchant, payout) WHERE state IN ('differs', 'resolved', 'superseded');
+CREATE INDEX ON semel.statement_lines (merchant, payout) WHERE state IN ('differs', 'resolved');
 CREATE INDEX ON semel.statement_lines (twin) WHERE twin IS NOT NULL;
 CREATE INDEX ON semel.statement_lines (coalesce(payment_id, charge_id, operation_id, order_id)) WHERE state = 'outside' AND level = 'processor';
 CREATE INDEX ON semel.statement_lines (merchant, level, at) WHERE entry IS NULL;
@@ -180,7 +184,7 @@ CREATE TABLE semel.batches (
     processor integer NOT NULL,
     name      text NOT NULL,
     currency  text NOT NULL,
-    -- The lines' net amount and times, and whether some are about payments that Semel did not make.
+    -- The lines' net amount with operators' adjustments, their times, and whether some are about payments that Semel did not make.
     listed    bigint NOT NULL,
     first_at  timestamptz,
     last_at   timestamptz,
@@ -227,6 +231,7 @@ CREATE TABLE semel.discrepancies (
 );
 CREATE UNIQUE INDEX ON semel.discrepancies (fingerprint) WHERE status <> 'closed';
 CREATE INDEX ON semel.discrepancies (merchant, id) WHERE status = 'open';
+CREATE INDEX ON semel.discrepancies (merchant, entry) WHERE status = 'resolved' AND entry IS NOT NULL;
 CREATE INDEX ON semel.discrepancies (payment) WHERE payment IS NOT NULL;
 
 -- How far a processor account has been read.
