@@ -131,6 +131,8 @@ type Past struct {
 	// It leaves out a Movement's Adjusted. Unless it is nil, the line keeps the movement at Entry.
 	Posted []Posting
 	Entry  int64
+	// Adjusted is what operators posted for its charge when the processor's API showed it, before any statement did.
+	Adjusted []Posting
 	// Doubted marks a fee that another kind of report may have in other portions.
 	Doubted bool
 }
@@ -191,7 +193,10 @@ func withoutMovement(line *statement.Line, record *Record, past Past) (verdict V
 	case line.Repeat > 0 && record == nil && line.Reference == "" && line.Kind != statement.Payout:
 		return Verdict{State: Ignored}, true
 	case line.Repeat > 0:
-		return differs(Duplicate, "the file lists this %s of %s more than once", line.Kind, paid), true
+		if verdict = differs(Duplicate, "the file lists this %s of %s more than once", line.Kind, paid); record != nil {
+			verdict.Ours = paid // One id is one charge, so the buyer has not paid twice.
+		}
+		return verdict, true
 	case past.Doubted:
 		return differs(Duplicate, "this fee of %s may be posted already: another kind of report has the fees of that time in other portions", paid), true
 	case line.Kind == statement.NoMoney:

@@ -13,7 +13,7 @@ import (
 // againstBooks holds a line against all that the books have for it: its movement, operators' adjustments of that, and
 // what its own past has posted. Only what is left between the two is proposed.
 func (f identified) againstBooks(line *statement.Line, past Past) Verdict {
-	verdict, untouched := f.Verdict, len(past.Posted)+len(f.adjusted) == 0
+	verdict, untouched := f.Verdict, len(past.Posted)+len(past.Adjusted)+len(f.adjusted) == 0
 	switch {
 	case line.Unsettled || verdict.State != Differs && untouched:
 		return verdict
@@ -21,7 +21,7 @@ func (f identified) againstBooks(line *statement.Line, past Past) Verdict {
 		verdict.Detail += "; the line has no id, so it may correct an earlier line or add to it"
 		return verdict
 	}
-	verdict.Mend = Sum(f.wanted(line), Reverse(f.adjusted), Reverse(past.Posted))
+	verdict.Mend = Sum(f.wanted(line), Reverse(f.adjusted), Reverse(past.Adjusted), Reverse(past.Posted))
 	switch agrees := len(verdict.Mend) == 0; {
 	case untouched:
 	case verdict.State != Differs && !agrees:

@@ -9,7 +9,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/match"
+	"github.com/semel/semel/internal/money"
 	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/reconcile"
 	"github.com/semel/semel/internal/testnode"
@@ -97,6 +99,7 @@ func TestPaymentsThatARestoreLostAreFoundAtTheProcessor(t *testing.T) {
 	kept := s.pay(1)[0]
 	s.node.Pay("retried", "pm_ok")
 	abandoned := s.node.Pay("abandoned", "pm_ok")
+	shipped := s.node.Pay("shipped", "pm_ok")
 	s.node.Settle("/v1/payments", "no", testnode.PaymentBody("declined", "pm_decline")).Expect(http.StatusPaymentRequired)
 	s.node.Stop()
 	// The database goes back to the first payment, on another timeline.
@@ -110,7 +113,13 @@ func TestPaymentsThatARestoreLostAreFoundAtTheProcessor(t *testing.T) {
 
 	s.node = s.Start("--check-every=0")
 	testnode.Eventually(t, "a node has swept", func() bool { return s.count("processor_cursors WHERE swept_epoch > 0") == 1 })
-	require.Equal(t, []string{"forgotten_payment abandoned", "forgotten_payment retried"}, s.open())
+	require.Equal(t, []string{"forgotten_payment abandoned", "forgotten_payment retried", "forgotten_payment shipped"}, s.open())
+	for _, d := range s.discrepancies(reconcile.Open) {
+		if d.OrderID == "shipped" {
+			_, err := s.resolve(d, reconcile.Resolution{Action: reconcile.Adjust, Amount: 1000})
+			require.NoError(t, err)
+		}
+	}
 
 	s.node.Pay("retried", "pm_ok")
 	require.NoError(t, s.Reconciler.Sweep(t.Context(), s.Merchant))
@@ -121,4 +130,7 @@ func TestPaymentsThatARestoreLostAreFoundAtTheProcessor(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, s.Reconciler.Check(t.Context(), s.Merchant, 0))
 	require.Empty(t, s.open(), "the buyer has the money back")
+
+	s.reconcile(sandboxFile(s.linesOf([]payment.View{shipped})...))
+	require.Equal(t, []match.Posting{{Kind: ledger.Fee, Money: money.Money{Amount: 29, Currency: "USD"}}}, s.only().Adjustment, "the charge is adjusted already")
 }

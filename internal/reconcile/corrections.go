@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
@@ -34,6 +35,9 @@ func (im *importer) inherit(ctx context.Context, tx pgx.Tx, rows []*row) (correc
 	if err != nil {
 		return nil, err
 	}
+	if err := im.refuseOtherAccounts(ctx, tx, versions); err != nil {
+		return nil, err
+	}
 	updates := &pgx.Batch{}
 	for _, earlier := range versions {
 		r := byKey[earlier.key]
@@ -58,6 +62,20 @@ func (im *importer) inherit(ctx context.Context, tx pgx.Tx, rows []*row) (correc
 		corrections, im.corrected = append(corrections, r), shown(im.corrected, r.Number)
 	}
 	return corrections, tx.SendBatch(ctx, updates).Close()
+}
+
+// refuseOtherAccounts keeps one account's line from replacing another's that only has the same id.
+func (im *importer) refuseOtherAccounts(ctx context.Context, tx pgx.Tx, versions []*row) error {
+	statements := make([][16]byte, len(versions))
+	for i := range versions {
+		statements[i] = versions[i].statement
+	}
+	others, err := listings(ctx, tx, im.merchant, "id = ANY ($2) AND processor <> $3", statements, im.processor())
+	if err != nil || len(others) == 0 {
+		return err
+	}
+	return &Error{"account", fmt.Sprintf("the file has ids that %s has for other lines of another processor account; name this file's account",
+		ledger.StatementPrefix.Format(others[0].id))}
 }
 
 func (im *importer) inheritLine(r, earlier *row, updates *pgx.Batch) {

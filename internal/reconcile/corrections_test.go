@@ -108,6 +108,28 @@ func TestCorrectedFeesPayoutsAndStrangersAreMendedToo(t *testing.T) {
 	require.Equal(t, map[string]int64{"assets:bank": 600, "expenses:adjustments": 30, "expenses:fees": 250, "equity:outside": -880}, s.balances())
 }
 
+func TestALineThatAFileRepeatsIsNoOvercharge(t *testing.T) {
+	s := newShop(t)
+	line := s.linesOf(s.pay(1))[0]
+	s.reconcile(sandboxFile(line, line))
+	_, err := s.resolve(s.only(), reconcile.Resolution{Action: reconcile.Refund})
+	require.ErrorContains(t, err, "not overcharged")
+}
+
+func TestALineIsCorrectedOnlyWithinItsAccount(t *testing.T) {
+	s := newVendorShop(t, "adyen", "AQE1", map[string]string{"merchant_account": "Shop"})
+	file := func(processor, row string) reconcile.File {
+		return reconcile.File{Content: strings.NewReader("No,Day,Type,Sum\n1,2026-03-02," + row), Processor: processor, Options: statement.Options{
+			Currency: "USD", Columns: []string{"id=No", "date=Day", "type=Type", "net=Sum"},
+		}}
+	}
+	s.importFile(file("sandbox", "no money,-2.00"))
+	s.importFile(file("sandbox", "fee,-2.00"))
+	_, err := s.Reconciler.Import(t.Context(), s.Merchant, finance, file("adyen", "fee,-3.00"))
+	require.ErrorContains(t, err, "another processor account")
+	require.EqualValues(t, 200, s.balances()["expenses:fees"])
+}
+
 func TestALineWithoutAnIDIsNotTakenForASecondCharge(t *testing.T) {
 	s := newShop(t)
 	line := s.linesOf(s.pay(1))[0]

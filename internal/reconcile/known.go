@@ -23,13 +23,13 @@ type stored struct {
 	fee       int64
 	original  money.Money
 	// unnamed says that it was set aside without naming a payment.
-	lacksPayout, unnamed bool
+	lacksPayout, unnamed, movesMoney bool
 }
 
 // correctedBy reports whether a line has other amounts now. A file that only leaves out a column corrects nothing,
 // and nor does a row that may be one of several alike.
 func (s *stored) correctedBy(r *row) bool {
-	if s.money != (money.Money{Amount: r.Gross, Currency: r.Currency}) {
+	if s.money != (money.Money{Amount: r.Gross, Currency: r.Currency}) || !s.movesMoney && r.Kind != statement.NoMoney {
 		return true
 	}
 	return !r.Anonymous && r.Alike == 0 &&
@@ -49,11 +49,11 @@ func markKnown(ctx context.Context, tx pgx.Tx, rows []*row) error {
 	)
 	found, _ := tx.Query(ctx, `
 		SELECT key, statement, gross, currency, fee, coalesce(paid, 0), coalesce(paid_currency, ''), payout IS NULL,
-		       state = 'outside' AND level = 'processor' AND payment_id IS NULL
+		       state = 'outside' AND level = 'processor' AND payment_id IS NULL, kind <> 'no_money'
 		FROM semel.statement_lines WHERE key = ANY ((SELECT $1::uuid[])::uuid[])`, keys)
 	_, err := pgx.ForEachRow(found, []any{
 		raw(&key), raw(&earlier.statement), &earlier.money.Amount, (*string)(&earlier.money.Currency), &earlier.fee,
-		&earlier.original.Amount, (*string)(&earlier.original.Currency), &earlier.lacksPayout, &earlier.unnamed,
+		&earlier.original.Amount, (*string)(&earlier.original.Currency), &earlier.lacksPayout, &earlier.unnamed, &earlier.movesMoney,
 	}, func() error {
 		if byKey == nil {
 			byKey = make(map[id.ID]*row, len(rows))

@@ -22,8 +22,8 @@ type finder struct {
 	merchant *store.Merchant
 	// lastListed is the newest entry that any stored line is about. Later ones need no look at the lines.
 	lastListed int64
-	// adjusted has what operators have posted about entries, by their positions.
-	adjusted map[int64][]match.Posting
+	// adjusted has what operators have posted about entries and charges.
+	adjusted map[adjustedThing][]match.Posting
 	// rest counts the chunks for which scanAhead is not to be tried.
 	rest int
 
@@ -33,15 +33,23 @@ type finder struct {
 	seed   maphash.Seed
 }
 
+// adjustedThing is an entry's position, or else the processor's id of a charge.
+type adjustedThing struct {
+	entry  int64
+	charge string
+}
+
 func newFinder(ctx context.Context, tx pgx.Tx, merchant *store.Merchant) (*finder, error) {
 	f := &finder{merchant: merchant, byName: map[uint64]id.ID{}, days: map[time.Time]bool{}, seed: maphash.MakeSeed()}
-	f.adjusted = map[int64][]match.Posting{}
-	var entry int64
+	f.adjusted = map[adjustedThing][]match.Posting{}
+	var thing adjustedThing
 	var mend []match.Posting
-	resolved, _ := tx.Query(ctx, `SELECT entry, body->'adjustment' FROM semel.discrepancies
-		WHERE merchant = $1 AND status = 'resolved' AND entry IS NOT NULL AND body->'adjustment' IS NOT NULL`, merchant.Number)
-	_, err := pgx.ForEachRow(resolved, []any{&entry, &mend}, func() error {
-		f.adjusted[entry] = match.Sum(f.adjusted[entry], slices.DeleteFunc(mend, func(p match.Posting) bool { return !match.IsAdjustment(p) }))
+	resolved, _ := tx.Query(ctx, `
+		SELECT coalesce(entry, 0), coalesce(CASE WHEN entry IS NULL THEN body->'evidence'->>'processor_reference' END, ''), body->'adjustment'
+		FROM semel.discrepancies WHERE merchant = $1 AND status = 'resolved' AND (entry IS NOT NULL OR source = $2) AND body->'adjustment' IS NOT NULL`,
+		merchant.Number, fromListing)
+	_, err := pgx.ForEachRow(resolved, []any{&thing.entry, &thing.charge, &mend}, func() error {
+		f.adjusted[thing] = match.Sum(f.adjusted[thing], slices.DeleteFunc(mend, func(p match.Posting) bool { return !match.IsAdjustment(p) }))
 		return nil
 	})
 	if err != nil {
@@ -74,6 +82,11 @@ func (f *finder) find(ctx context.Context, tx pgx.Tx, rows []*row) error {
 	rows = slices.DeleteFunc(slices.Clone(rows), func(r *row) bool {
 		return r.Level != statement.Processor || r.Kind == statement.Payout || r.Kind == statement.Fee || r.Kind == statement.NoMoney
 	})
+	for _, r := range rows {
+		if r.Kind == statement.Charge && r.PaymentID != "" && r.Repeat == 0 {
+			r.past.Adjusted = f.adjusted[adjustedThing{charge: r.PaymentID}]
+		}
+	}
 	if err := f.scanAhead(ctx, tx, rows); err != nil {
 		return err
 	}
@@ -170,7 +183,7 @@ const listedBy = `CASE WHEN e.position <= $3 THEN (
 	WHERE merchant = $2 AND entry = e.position AND (state IN ('matched', 'relisted') OR posted IS NOT NULL)) END`
 
 func (f *finder) listed(movement match.Movement, listings []int32) match.Movement {
-	movement.Amount, movement.Adjusted = match.Signed(movement.Kind, movement.Amount), f.adjusted[movement.Position]
+	movement.Amount, movement.Adjusted = match.Signed(movement.Kind, movement.Amount), f.adjusted[adjustedThing{entry: movement.Position}]
 	for pair := range slices.Chunk(listings, 2) {
 		movement.ListedBy = append(movement.ListedBy, statement.Series(pair[0]))
 		movement.Posted = movement.Posted || pair[1] == 1

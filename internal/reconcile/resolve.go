@@ -152,6 +152,10 @@ func (r *Reconciler) resolve(ctx context.Context, merchant *store.Merchant, by s
 		if err := r.refund(ctx, merchant, by, f, &decision); err != nil {
 			return err
 		}
+		if f.Source == fromListing {
+			// Otherwise the charge's line would ask for the same refund again.
+			mend = match.Difference(ledger.Adjustment, money.Money{}, money.Money{Amount: decision.Amount, Currency: f.Body.Ours.Currency})
+		}
 	case currency == "" || decision.Amount == 0 && len(mend) == 0:
 		return &Error{"amount", "no adjustment follows from this discrepancy; give an amount, or dismiss it"}
 	case decision.Amount != 0:

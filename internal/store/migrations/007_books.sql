@@ -231,7 +231,7 @@ CREATE TABLE semel.discrepancies (
 );
 CREATE UNIQUE INDEX ON semel.discrepancies (fingerprint) WHERE status <> 'closed';
 CREATE INDEX ON semel.discrepancies (merchant, id) WHERE status = 'open';
-CREATE INDEX ON semel.discrepancies (merchant, entry) WHERE status = 'resolved' AND entry IS NOT NULL;
+CREATE INDEX ON semel.discrepancies (merchant) WHERE status = 'resolved';
 CREATE INDEX ON semel.discrepancies (payment) WHERE payment IS NOT NULL;
 
 -- How far a processor account has been read.
