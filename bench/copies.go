@@ -32,7 +32,7 @@ const (
 	newReference = `o.processor_reference || s.stem`
 )
 
-func child(column string) string {
+func childID(column string) string {
 	return fmt.Sprintf("(left(s.id::text, 28) || right(t.%s::text, 8))::uuid", column)
 }
 
@@ -44,7 +44,7 @@ var copiedTables = []copiedTable{
 		"id": "s.id", "processor_reference": newReference,
 	}},
 	{schema: "semel", name: "events", owner: "id", changes: map[string]string{
-		"id": child("id"), "position": nextPosition, "created_at": "s.at",
+		"id": childID("id"), "position": nextPosition, "created_at": "s.at",
 		"aggregateid": "replace(t.aggregateid, o.stem, s.stem)",
 		"payload": `replace(replace(replace(replace(t.payload, o.stem, s.stem), o.order_id, s.order_id),
 			o.processor_reference, ` + newReference + `), '-' || t.position || '",', '-' || ` + nextPosition + ` || '",')`,
@@ -61,7 +61,7 @@ var copiedTables = []copiedTable{
 	},
 	// A copied key takes the room of a real one, but cannot be replayed.
 	{schema: "idempotency", name: "keys", owner: "operation", changes: map[string]string{
-		"id": "s.random", "operation": child("operation"), "expires_at": "s.at + interval '30 days'",
+		"id": "s.random", "operation": childID("operation"), "expires_at": "s.at + interval '30 days'",
 	}},
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/semel/semel/bench/internal/rig"
+	"github.com/semel/semel/internal/child"
 )
 
 // system is one way of taking payments, and one row of a table.
@@ -77,7 +78,7 @@ func (t *trial) launchSemel(ctx context.Context) (err error) {
 	t.capturedQuery = rig.CapturedBySemel
 	env := slices.Clone(t.system.words)
 	if t.bench.CPUProfile != "" {
-		if t.metricsAddr, err = rig.FreeAddr(); err != nil {
+		if t.metricsAddr, err = child.FreeAddr(); err != nil {
 			return err
 		}
 		env = append(env, "SEMEL_METRICS_LISTEN="+t.metricsAddr)

@@ -71,7 +71,7 @@ func (c *sandboxCommand) stateDir(address net.Addr) (string, error) {
 		}
 		root = filepath.Join(cache, "semel")
 	}
-	dir := filepath.Join(root, "sandbox-"+strings.NewReplacer(":", "-", "[", "", "]", "").Replace(address.String()))
+	dir := sandbox.DirFor(root, address)
 	if c.Fresh || strings.HasSuffix(c.Listen, ":0") {
 		return dir, sandbox.Erase(dir)
 	}

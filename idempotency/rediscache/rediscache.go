@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -50,9 +51,13 @@ type Cache struct {
 	timeout time.Duration
 	logger  *slog.Logger
 
-	link    *link
-	queue   *batch.Queue[command, string]
-	holders atomic.Int32 // Requests that found nothing and have not left.
+	link     *link
+	queue    *batch.Queue[command, string]
+	patience batch.Patience
+	holders  atomic.Int32 // Requests that found nothing and have not left.
+	// A lock's token is owner and then the count of locks.
+	owner string
+	locks atomic.Uint64
 }
 
 // Option changes a default of New.
@@ -86,7 +91,7 @@ func New(rawURL string, ring *keyring.Ring, options ...Option) (*Cache, error) {
 		client.Sentinel.Password = parsed.Query().Get("sentinel_password")
 		client.Sentinel.TLSConfig = client.TLSConfig
 	}
-	c := &Cache{ring: ring, prefix: func() string { return "" }, timeout: defaultTimeout, logger: slog.Default()}
+	c := &Cache{ring: ring, prefix: func() string { return "" }, timeout: defaultTimeout, logger: slog.Default(), owner: lockMark + rand.Text()}
 	for _, option := range options {
 		option(c)
 	}
@@ -105,16 +110,14 @@ func (c *Cache) Close() {
 }
 
 // Enter implements idempotency.Cache, with one SET NX GET.
-func (c *Cache) Enter(ctx context.Context, id idempotency.Digest) idempotency.Visit {
+func (c *Cache) Enter(_ context.Context, id idempotency.Digest) idempotency.Visit {
 	if !c.Up() {
 		return idempotency.Visit{}
 	}
 	// The name is fixed here, so that an answer from before a change of prefix never lands under the new one.
 	name := "idempotency:" + c.prefix() + ":" + id.String()
-	token := lockMark + rand.Text()
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
-	found, _ := c.queue.Do(ctx, command{verb: lock, name: name, value: token})
+	token := string(strconv.AppendUint(append(make([]byte, 0, 48), c.owner...), c.locks.Add(1), 36))
+	found, _ := c.queue.Do(c.patience.For(c.timeout), command{verb: lock, name: name, value: token})
 	if answer := c.open(name, found); answer != nil {
 		return idempotency.Visit{Answer: answer}
 	}

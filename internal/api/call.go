@@ -7,15 +7,12 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/http"
-	"runtime"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
-	"golang.org/x/time/rate"
 
 	"github.com/semel/semel/idempotency"
 	"github.com/semel/semel/internal/engine"
@@ -27,15 +24,8 @@ import (
 	"github.com/semel/semel/internal/telemetry"
 )
 
-const (
-	// answerWithin leaves a little of the promised 2 s for the network.
-	answerWithin = 1900 * time.Millisecond
-	// A node serves this many requests at once, and one merchant this many of them. More get 503.
-	mostInFlight, mostInFlightPerMerchant = 6144, 4096
-	// With more than mostBusy requests at work, a wait of longestTurn for the CPU, or a queue for the database,
-	// means overload.
-	mostBusy, longestTurn = 1536, 2 * time.Millisecond
-)
+// answerWithin leaves a little of the promised 2 s for the network.
+const answerWithin = 1900 * time.Millisecond
 
 // call is one authenticated request.
 type call struct {
@@ -142,23 +132,6 @@ func (s *Server) admit(r *route, next http.Handler) http.Handler {
 	})
 }
 
-var (
-	tooMany    = problem.New(http.StatusServiceUnavailable, idempotency.CodeUnavailable, "Too many requests are in flight. Retry with the same key.")
-	overloaded = renderProblem(&apiProblem{Problem: *tooMany}, true)
-)
-
-// congested reports whether the node should refuse a request, as cheaply as it can, so as to serve the others.
-// Requests that only wait, for a processor or in a long poll, are no reason to.
-func (s *Server) congested(arrived time.Time) bool {
-	if s.inFlight.Load() >= mostInFlight {
-		return true
-	}
-	// Letting everybody else go first measures the queue for the CPU. It also means that a burst of requests is
-	// read first, and then handled together with warm caches.
-	runtime.Gosched()
-	return s.inFlight.Load()-s.Engine.Calling() > mostBusy && (time.Since(arrived) > longestTurn || s.Store.QueuedCommits() > mostBusy/2)
-}
-
 var serverSpan = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindServer)}
 
 func (s *Server) authenticate(ctx context.Context, c *call, r *http.Request) (err error) {
@@ -175,35 +148,6 @@ func (s *Server) authenticate(ctx context.Context, c *call, r *http.Request) (er
 		c.merchant, err = s.Store.Merchant(ctx, c.apiKey.Merchant)
 	}
 	return err
-}
-
-// merchantLoad is what one merchant asks of this node.
-type merchantLoad struct {
-	inFlight  atomic.Int64
-	rateLimit int
-	limiter   *rate.Limiter
-}
-
-func (s *Server) loadOf(merchant *store.Merchant) *merchantLoad {
-	found, _ := s.loads.Load(merchant.Number)
-	load, _ := found.(*merchantLoad)
-	if load == nil || load.rateLimit != merchant.RateLimit {
-		load = &merchantLoad{rateLimit: merchant.RateLimit, limiter: rate.NewLimiter(rate.Limit(merchant.RateLimit), merchant.RateLimit)}
-		s.loads.Store(merchant.Number, load)
-	}
-	return load
-}
-
-func (c *call) turnAway(ofMerchant int64, load *merchantLoad) *problem.Problem {
-	switch {
-	case c.apiKey.ReadOnly && c.route.method != http.MethodGet:
-		return problem.New(http.StatusForbidden, "forbidden", "This API key is read-only.")
-	case load.rateLimit > 0 && !load.limiter.Allow():
-		return problem.New(http.StatusTooManyRequests, "rate_limited", "The merchant's limit is "+strconv.Itoa(load.rateLimit)+" requests a second. Retry with the same key.")
-	case ofMerchant > mostInFlightPerMerchant:
-		return tooMany
-	}
-	return nil
 }
 
 // KeyScope names whose idempotency keys a request shares: the merchant's, or those of one line of rolled API keys.

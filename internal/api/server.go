@@ -50,8 +50,9 @@ type Server struct {
 	// wrap is set while a route is being registered.
 	wrap func(http.Handler) http.Handler
 
-	inFlight atomic.Int64
-	loads    sync.Map // Merchant number to *merchantLoad.
+	inFlight  atomic.Int64
+	refusedAt atomic.Int64 // Unix nanoseconds.
+	loads     sync.Map     // Merchant number to *merchantLoad.
 }
 
 // New adds the API's routes to mux.

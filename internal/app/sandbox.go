@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/semel/semel/internal/sandbox"
 )
@@ -33,7 +32,7 @@ func (a *App) startSandbox(ctx context.Context, public *http.ServeMux, address n
 	dir := filepath.Join(dataDir, "sandbox")
 	if a.Local == nil {
 		// Nodes of an outside database may share a data directory.
-		dir += "-" + strings.NewReplacer(":", "-", "[", "", "]", "").Replace(address.String())
+		dir = sandbox.DirFor(dataDir, address)
 	}
 	box, err := sandbox.Open(sandbox.Options{Dir: dir})
 	if err != nil {

@@ -73,16 +73,9 @@ func wake(s *step) error {
 	return nil
 }
 
-// record commits what the lease's holder has learnt. It waits for a database that is away until the lease ends,
-// because the processor's answer is worth more than a later look-up.
+// record commits what the lease's holder has learnt.
 func (e *Engine) record(ctx context.Context, from standing, decide func(*step) error) (standing, error) {
-	for {
-		next, err := e.decide(ctx, from, decide)
-		if !errors.Is(err, store.ErrUnavailable) || time.Now().After(from.leaseEnd) || e.stopping.Load() {
-			return next, err
-		}
-		time.Sleep(250 * time.Millisecond)
-	}
+	return store.Persist(from.leaseEnd, &e.stopping, func() (standing, error) { return e.decide(ctx, from, decide) })
 }
 
 var verdictNames = map[payment.Verdict]string{

@@ -95,7 +95,8 @@ func (s *Server) fillCluster(ctx context.Context, r runner) error {
 		cmd.Env = append(cmd.Env, "PGPASSWORD="+password)
 		return run(cmd)
 	}
-	args = append(args, "--username", role, "--auth=reject", "--encoding=UTF8", "--locale=C", "--data-checksums")
+	// Every commit waits while a new log segment is filled with zeros, which takes up to 60 ms at the usual 16 MB.
+	args = append(args, "--username", role, "--auth=reject", "--encoding=UTF8", "--locale=C", "--data-checksums", "--wal-segsize=4")
 	if err := run(r.command(ctx, "initdb", args...)); err != nil {
 		return err
 	}

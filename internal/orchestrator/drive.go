@@ -92,15 +92,9 @@ func stillOn(s, called *saga.Saga) bool {
 	return s.Turn.Step == step && s.Undoing == called.Undoing && slices.Equal(s.Progress[step].Attempts, called.Progress[step].Attempts)
 }
 
-// record commits what the lease's holder has learnt. It waits for a database that is away until the lease ends.
+// record commits what the lease's holder has learnt.
 func (o *Orchestrator) record(ctx context.Context, from standing, decide func(*move) error) (standing, error) {
-	for {
-		next, err := o.decide(ctx, from, decide)
-		if !errors.Is(err, store.ErrUnavailable) || time.Now().After(from.leaseEnd) || o.stopping.Load() {
-			return next, err
-		}
-		time.Sleep(250 * time.Millisecond)
-	}
+	return store.Persist(from.leaseEnd, &o.stopping, func() (standing, error) { return o.decide(ctx, from, decide) })
 }
 
 // carryOut makes the call of a step or a compensation.

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/gofrs/flock"
@@ -38,6 +40,11 @@ type log struct {
 	unwritten bytes.Buffer
 	// broken stops all further changes, since memory may be ahead of the file.
 	broken error
+}
+
+// DirFor names a directory under root for the sandbox at an address, so that several can share root.
+func DirFor(root string, address net.Addr) string {
+	return filepath.Join(root, "sandbox-"+strings.NewReplacer(":", "-", "[", "", "]", "").Replace(address.String()))
 }
 
 func lockDir(dir string) (*flock.Flock, error) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/semel/semel/internal/id"
 )
@@ -37,7 +38,7 @@ type AuditFilter struct {
 
 // AuditRecords reads a merchant's audit log, oldest first. Merchant 0 is the installation's own.
 func (s *Store) AuditRecords(ctx context.Context, merchant int32, filter AuditFilter) ([]AuditRecord, error) {
-	source, args := "semel.audit_records", []any{merchant, filter.After.Epoch, filter.After.Position, optionalTime(filter.From), optionalTime(filter.To), filter.Limit}
+	source, args := "semel.audit_records", []any{merchant, filter.After.Epoch, filter.After.Position, zeronull.Timestamptz(filter.From), zeronull.Timestamptz(filter.To), filter.Limit}
 	if !filter.Subject.IsZero() {
 		// OFFSET keeps the planner on the subject index.
 		source, args = "(SELECT * FROM semel.audit_records WHERE subject = $7 OFFSET 0)", append(args, [16]byte(filter.Subject))
@@ -49,10 +50,6 @@ func (s *Store) AuditRecords(ctx context.Context, merchant int32, filter AuditFi
 		  AND position > (SELECT semel.position_before('audit_records', 'at', $1, coalesce($4::timestamptz, '-infinity')))
 		  AND position <= (SELECT semel.position_before('audit_records', 'at', $1, coalesce($5::timestamptz, 'infinity')))
 		ORDER BY position LIMIT $6`, args...)
-}
-
-func optionalTime(t time.Time) pgtype.Timestamptz {
-	return pgtype.Timestamptz{Time: t, Valid: !t.IsZero()}
 }
 
 func scanAuditRecord(row pgx.CollectableRow) (AuditRecord, error) {

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -42,30 +43,12 @@ func (s *Store) Commit(change *Change) error {
 	if change.Claim != nil && s.commits.Len() > newWorkQueued {
 		return fmt.Errorf("%w: too many commits are queued", ErrUnavailable)
 	}
-	_, err := s.commits.Do(s.patience(), s.encode(change))
+	_, err := s.commits.Do(s.patience.For(commitWait), s.encode(change))
 	return unavailable(err)
 }
 
 // QueuedCommits counts the changes that wait for a writer.
 func (s *Store) QueuedCommits() int { return s.commits.Len() }
-
-// deadline is a context that many waits share.
-type deadline struct {
-	context.Context
-	cancel  context.CancelFunc
-	renewAt time.Time
-}
-
-// patience returns a context that ends in a little under commitWait. Sharing it spares each wait a timer.
-func (s *Store) patience() context.Context {
-	now, shared := time.Now(), s.deadline.Load()
-	if shared == nil || now.After(shared.renewAt) {
-		shared = &deadline{renewAt: now.Add(commitWait / 10)}
-		shared.Context, shared.cancel = context.WithTimeout(context.Background(), commitWait)
-		s.deadline.Store(shared)
-	}
-	return shared.Context
-}
 
 // Note records what changed nothing, such as a replay or a refusal, without waiting. Under overload it is dropped,
 // and counted.
@@ -208,6 +191,18 @@ func unavailable(err error) error {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// Persist repeats a commit while the database is away, until the lease ends or the node stops: what a lease's holder
+// has learnt from a call is worth more than a later look-up.
+func Persist[Result any](leaseEnd time.Time, stopping *atomic.Bool, commit func() (Result, error)) (Result, error) {
+	for {
+		result, err := commit()
+		if !errors.Is(err, ErrUnavailable) || time.Now().After(leaseEnd) || stopping.Load() {
+			return result, err
+		}
+		time.Sleep(250 * time.Millisecond)
+	}
 }
 
 // Retry runs decide, which loads and commits, until its change is not stale or ctx ends.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/semel/semel/internal/id"
 )
@@ -80,7 +81,7 @@ func (s *Store) Events(ctx context.Context, merchant int32, filter EventFilter) 
 		       semel.position_before('events', 'created_at', $1, coalesce($4::timestamptz, '-infinity')),
 		       semel.position_before('events', 'created_at', $1, coalesce($5::timestamptz, 'infinity'))
 		FROM semel.events WHERE merchant = $1`,
-		merchant, filter.After.Epoch, filter.After.Position, optionalTime(filter.From), optionalTime(filter.To))
+		merchant, filter.After.Epoch, filter.After.Position, zeronull.Timestamptz(filter.From), zeronull.Timestamptz(filter.To))
 	switch {
 	case err != nil:
 		return EventPage{}, err

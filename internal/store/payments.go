@@ -71,6 +71,11 @@ func stillStored(p *payment.Payment) Write {
 	}{p.Merchant, uuid.UUID(p.ID)})
 }
 
+// PaymentsByID loads those of the ids that are a merchant's payments. q is Pool or a transaction.
+func (s *Store) PaymentsByID(ctx context.Context, q Querier, merchant int32, ids [][16]byte) ([]*payment.Payment, error) {
+	return s.queryPayments(ctx, q, selectPayments("semel.payments p", "WHERE p.merchant = $1 AND p.id = ANY ($2)"), merchant, ids)
+}
+
 // selectPayments reads whole payments, in one snapshot, from the rows that a FROM clause calls p.
 func selectPayments(from, rest string) string {
 	return `SELECT p.id, p.order_digest, p.root, p.amount, p.merchant, p.processor, p.attempt, p.manual_capture,

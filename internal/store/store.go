@@ -45,7 +45,7 @@ type Store struct {
 	commits       *batch.Queue[*encoded, struct{}]
 	byID, byOrder *batch.Queue[paymentKey, []*payment.Payment]
 
-	deadline atomic.Pointer[deadline]
+	patience batch.Patience
 
 	directory     atomic.Pointer[Directory]
 	refreshes     singleflight.Group

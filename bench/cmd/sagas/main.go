@@ -18,6 +18,7 @@ import (
 	"github.com/semel/semel/bench/internal/load"
 	"github.com/semel/semel/bench/internal/report"
 	"github.com/semel/semel/bench/internal/rig"
+	"github.com/semel/semel/internal/child"
 )
 
 func main() {
@@ -90,7 +91,7 @@ func (c *comparison) measure(ctx context.Context, r *rig.Rig, system string) (m 
 	if err != nil {
 		return m, err
 	}
-	metrics, err := rig.FreeAddr()
+	metrics, err := child.FreeAddr()
 	if err != nil {
 		return m, err
 	}

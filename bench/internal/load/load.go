@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -54,6 +55,9 @@ type Plan struct {
 
 // catchUp is how long after its end an open loop still sends requests that are late.
 const catchUp = 2 * time.Second
+
+// retryAfter is what a 503 asks for. A closed loop obeys it, as a client would.
+const retryAfter = time.Second
 
 // Run carries out the plan and waits for every reply.
 func Run(ctx context.Context, plan Plan, workload Workload) (Result, error) {
@@ -124,5 +128,8 @@ func (r *run) send(ctx context.Context, conn *conn) {
 		r.recording.Lock()
 		r.result.record(reply, counts, answered-due, answered-sent)
 		r.recording.Unlock()
+		if r.plan.Rate == 0 && reply.Status == http.StatusServiceUnavailable {
+			time.Sleep(min(retryAfter, r.plan.Duration-answered))
+		}
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/semel/semel/internal/child"
 )
 
 const (
@@ -31,15 +33,6 @@ type Process struct {
 	exited chan struct{}
 }
 
-// FreeAddr returns a loopback address that nothing listens on.
-func FreeAddr() (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	return listener.Addr().String(), listener.Close()
-}
-
 // command runs a program that dies with the benchmark and sees none of the caller's own Semel settings.
 func command(ctx context.Context, env []string, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
@@ -52,7 +45,7 @@ func command(ctx context.Context, env []string, program string, args ...string) 
 // Launch starts a server and waits until it accepts connections. {addr} and {port} in args and env stand for a
 // free loopback address. The process is measured under the given name, and ends with the stage.
 func (s *Stage) Launch(ctx context.Context, name string, env []string, program string, args ...string) (*Process, error) {
-	addr, err := FreeAddr()
+	addr, err := child.FreeAddr()
 	if err != nil {
 		return nil, err
 	}
