@@ -62,9 +62,13 @@ var scenarios = []scenario{
 		plan: load.Plan{Rate: 2000, Duration: 20 * time.Minute, Connections: 1024}, keyTTL: time.Minute,
 	},
 	{
-		name: "reads", title: "Reads", semelOnly: true, rounds: 1, run: (*trial).reads,
-		plan: load.Plan{Duration: time.Second, Connections: 1, Requests: 200},
-		note: "Each GET route in the OpenAPI spec, and each list at its largest page.",
+		name: "subscriber", title: "Beside a webhook subscriber and pruning", semelOnly: true, run: (*trial).besideSubscriber,
+		keyTTL: 2 * time.Second, note: "Keys are kept for 2 s.",
+	},
+	{
+		name: "survey", title: "Routes, pages and commands", semelOnly: true, rounds: 1, run: (*trial).survey,
+		plan: load.Plan{Duration: 500 * time.Millisecond, Connections: 1, Requests: 50},
+		note: "Each is repeated for that long, 50 times at most.",
 	},
 }
 

@@ -115,12 +115,3 @@ type replays struct {
 func (r replays) Next(request *Request) { r.payments.fill(request, rand.IntN(r.made)) }
 
 func (replays) Counts(_ *Request, reply Reply) bool { return reply.Replayed && isCaptured(reply) }
-
-// Fixed sends the same request every time, and counts each 2xx.
-type Fixed Request
-
-// Next implements Workload.
-func (f Fixed) Next(request *Request) { *request = Request(f) }
-
-// Counts implements Workload.
-func (Fixed) Counts(_ *Request, reply Reply) bool { return reply.Status/100 == 2 }
