@@ -56,7 +56,7 @@ func (s *survey) commands(ctx context.Context) error {
 		"status", "doctor", "search ORDER", "timeline PAYMENT", "payment show PAYMENT", "payment recheck PAYMENT", "payment doubtful",
 		"saga show SAGA", "saga list", "merchant list", "merchant create Another", "key list --merchant MERCHANT", "operator list",
 		"webhook list --merchant MERCHANT", "discrepancy list --merchant MERCHANT",
-		"ledger balances --merchant MERCHANT", "ledger entries --merchant MERCHANT", "ledger trace PAYMENT", "ledger seal",
+		"ledger balances --merchant MERCHANT", "ledger entries --merchant MERCHANT", "ledger trace PAYMENT", "ledger seal --merchant MERCHANT",
 		"audit export --merchant MERCHANT --from NOW", "ledger export --merchant MERCHANT", "verify",
 	} {
 		err := s.time("semel "+line, nil, func() error {

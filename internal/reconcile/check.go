@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/match"
@@ -31,6 +32,7 @@ const (
 	lookUpsWithin              = 20 * time.Second
 	mostEntriesVerified        = 10_000
 	merchantWithin             = 2 * time.Minute
+	longestPause               = 200 * time.Millisecond
 	// CheckWithin bounds one check of all merchants.
 	CheckWithin = 5 * time.Minute
 )
@@ -61,9 +63,29 @@ func (r *Reconciler) eachMerchant(ctx context.Context, task string, within time.
 
 // CheckAll is the continuous check, for a node that runs it every interval.
 func (r *Reconciler) CheckAll(ctx context.Context, interval time.Duration) error {
-	return r.eachMerchant(ctx, "check", merchantWithin, func(ctx context.Context, merchant *store.Merchant) error {
-		return r.Check(ctx, merchant, min(interval/5, time.Minute))
-	})
+	settle := min(interval/5, time.Minute)
+	open, err := r.openPayments(ctx, time.Now().Add(-settle))
+	// Many merchants are spread over that much time too, so that payments do not feel their check.
+	pause := min(mostAtOnce*settle/time.Duration(max(len(r.store.Directory().Merchants), 1)), longestPause)
+	return errors.Join(err, r.eachMerchant(ctx, "check", merchantWithin, func(ctx context.Context, merchant *store.Merchant) error {
+		defer backoff.Sleep(ctx, pause)
+		return r.check(ctx, merchant, time.Now().Add(-settle), open[merchant.Number])
+	}))
+}
+
+// openPayments draws some of each merchant's unfinished payments, in one pass over the outbox.
+func (r *Reconciler) openPayments(ctx context.Context, before time.Time) (map[int32][]id.ID, error) {
+	open := map[int32][]id.ID{}
+	_, err := store.Query(ctx, r.store.Pool, func(source pgx.CollectableRow) (merchant int32, _ error) {
+		var paymentID id.ID
+		err := source.Scan(&merchant, raw(&paymentID))
+		open[merchant] = append(open[merchant], paymentID)
+		return merchant, err
+	}, `SELECT merchant, id FROM (
+			SELECT merchant, id, row_number() OVER (PARTITION BY merchant ORDER BY random()) AS nth
+			FROM semel.outbox WHERE kind = $1 AND NOT leased AND id < $2
+		) drawn WHERE nth <= $3`, store.PaymentJob, [16]byte(id.Earliest(before)), mostLookUps)
+	return open, err
 }
 
 // Check compares a merchant's recent and open payments with what its processors say, and lets the engine apply any
@@ -71,6 +93,11 @@ func (r *Reconciler) CheckAll(ctx context.Context, interval time.Duration) error
 // left to their requests.
 func (r *Reconciler) Check(ctx context.Context, merchant *store.Merchant, settle time.Duration) error {
 	until := time.Now().Add(-settle)
+	open, err := r.openPayments(ctx, until)
+	return errors.Join(err, r.check(ctx, merchant, until, open[merchant.Number]))
+}
+
+func (r *Reconciler) check(ctx context.Context, merchant *store.Merchant, until time.Time, open []id.ID) error {
 	var errs []error
 	for _, stored := range merchant.Processors {
 		account, err := r.engine.Account(ctx, stored.Number)
@@ -79,11 +106,8 @@ func (r *Reconciler) Check(ctx context.Context, merchant *store.Merchant, settle
 		}
 		errs = append(errs, err)
 	}
-	open, err := store.Query(ctx, r.store.Pool, scanID, `
-		SELECT id FROM semel.outbox WHERE kind = $1 AND merchant = $2 AND NOT leased AND id < $3 ORDER BY random() LIMIT $4`,
-		store.PaymentJob, merchant.Number, [16]byte(id.Earliest(until)), mostLookUps)
 	r.lookUp(ctx, merchant, open)
-	errs = append(errs, err, r.closeRemembered(ctx, merchant), r.checkEntries(ctx, merchant))
+	errs = append(errs, r.closeRemembered(ctx, merchant), r.checkEntries(ctx, merchant))
 
 	pending, err := store.QueryOne(ctx, r.store.Pool, pgx.RowTo[bool], `
 		SELECT EXISTS (SELECT FROM semel.statements WHERE merchant = $1 AND NOT compared)
