@@ -56,7 +56,10 @@ func (b *bench) preload(ctx context.Context) (err error) {
 	if err := f.run(ctx, have, b.Preload); err != nil {
 		return err
 	}
-	progress("preload: vacuum")
+	progress("preload: seal and vacuum")
+	if _, err := stage.Semel(ctx, "ledger", "seal", "--merchant", f.merchantID); err != nil {
+		return err
+	}
 	_, err = stage.DB.Exec(ctx, "VACUUM ANALYZE")
 	return err
 }

@@ -15,7 +15,7 @@ import (
 const (
 	// MaxWait is the longest long poll.
 	MaxWait = time.Minute
-	// scanTime bounds one request's search for events that a filter matches.
+	// scanTime bounds a long poll's search for events that a filter matches.
 	scanTime = 2 * time.Second
 	// Heads are read this often, and for at most a twentieth of the time, however many merchants there are.
 	watchEvery, watchShare = 25 * time.Millisecond, 20
@@ -42,7 +42,7 @@ func New(s *store.Store) *Feed {
 // Drain ends the long polls, so that a node can stop. Call it once.
 func (f *Feed) Drain() { close(f.drained) }
 
-// Read is store.Events, but looks further if a filter matches nothing, and then waits for up to wait.
+// Read is store.Events, but spends up to wait on looking further, and then waiting, if it finds nothing.
 func (f *Feed) Read(ctx context.Context, merchant int32, filter store.EventFilter, wait time.Duration) (store.EventPage, error) {
 	started, timeUp := time.Now(), time.After(wait)
 	for {
@@ -55,7 +55,7 @@ func (f *Feed) Read(ctx context.Context, merchant int32, filter store.EventFilte
 			return page, err
 		}
 		filter.After = page.Next
-		if page.More && time.Since(started) < scanTime {
+		if page.More && time.Since(started) < min(wait, scanTime) {
 			continue
 		}
 		if page.More || page.Closed {
