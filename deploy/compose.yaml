@@ -28,7 +28,7 @@ services:
     environment:
       POSTGRES_USER: semel
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in deploy/.env}
-      POSTGRES_INITDB_ARGS: --data-checksums --locale=C --encoding=UTF8
+      POSTGRES_INITDB_ARGS: --data-checksums --locale=C --encoding=UTF8 --wal-segsize=4
     command: >-
       postgres -c shared_buffers=1GB -c wal_buffers=64MB -c max_wal_size=8GB -c checkpoint_timeout=15min
       -c wal_level=logical -c max_slot_wal_keep_size=8GB -c random_page_cost=1.1 -c jit=off

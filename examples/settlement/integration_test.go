@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"flag"
 	"math/rand/v2"
 	"os/exec"
 	"path/filepath"
@@ -65,6 +66,8 @@ func counter(t *testing.T, db *pgxpool.Pool, sql string) func() int64 {
 	}
 }
 
+var rounds = flag.Int("rounds", 9, "how often each relay and consumer is killed")
+
 func TestEveryEventArrivesOnceWhileRelayBrokerAndConsumersAreKilled(t *testing.T) {
 	program := filepath.Join(t.TempDir(), "settlement")
 	built := testnode.Run(t, exec.Command("go", "build", "-o", program, "."))
@@ -103,8 +106,7 @@ func TestEveryEventArrivesOnceWhileRelayBrokerAndConsumersAreKilled(t *testing.T
 			}
 		})
 	}
-	const rounds = 9
-	for round := range rounds {
+	for round := range *rounds {
 		relays[0].restart("the relay", acknowledged)
 		relays[1].restart("the relay", acknowledged)
 		for source, c := range consumers {
@@ -144,5 +146,5 @@ func TestEveryEventArrivesOnceWhileRelayBrokerAndConsumersAreKilled(t *testing.T
 	statuses, err := relay.Statuses(t.Context(), shop.Store)
 	require.NoError(t, err)
 	require.NotEmpty(t, statuses[0].Slot, "the relays read the log")
-	t.Logf("%d orders; %d kills of relays, 2 of the broker, %d of each consumer", orders.Load(), relays[0].kills+relays[1].kills, rounds)
+	t.Logf("%d orders; %d kills of relays, 2 of the broker, %d of each consumer", orders.Load(), relays[0].kills+relays[1].kills, *rounds)
 }

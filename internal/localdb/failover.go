@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"net/url"
-	"strconv"
 	"syscall"
 
 	"github.com/semel/semel/internal/child"
@@ -37,24 +36,20 @@ func splitPassword(databaseURL string) (rest, password string, err error) {
 
 // Crash kills the server's processes with SIGKILL and waits until all are gone. Restart recovers from it.
 func (s *Server) Crash(ctx context.Context) error {
-	results, err := s.query(ctx, "SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")
-	if err != nil {
-		return err
-	}
 	postmaster := s.dir.postmaster().pid
 	if postmaster <= 0 {
 		return errors.New("postmaster.pid names no process")
 	}
-	// Stopped first, so that it starts nothing more. A child too new to be listed exits when its parent does.
+	// Stopped first, so that it starts nothing more. A child that was missed could wait for ever for a lock that a
+	// killed one held.
 	if err := syscall.Kill(postmaster, syscall.SIGSTOP); err != nil {
 		return err
 	}
-	for _, row := range results[0].Rows {
-		if pid, err := strconv.Atoi(string(row[0])); err == nil {
-			_ = syscall.Kill(pid, syscall.SIGKILL) // It may have left by itself.
-		}
+	backends, err := childrenOf(postmaster)
+	for _, pid := range backends {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // It may have left by itself.
 	}
-	if err := syscall.Kill(postmaster, syscall.SIGKILL); err != nil {
+	if err := errors.Join(err, syscall.Kill(postmaster, syscall.SIGKILL)); err != nil {
 		return err
 	}
 	return poll(ctx, func() (bool, error) { return !s.dir.running(), nil })

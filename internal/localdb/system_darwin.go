@@ -16,3 +16,13 @@ func memoryBytes() uint64 {
 	total, _ := unix.SysctlUint64("hw.memsize")
 	return total
 }
+
+func childrenOf(parent int) (pids []int, _ error) {
+	all, err := unix.SysctlKinfoProcSlice("kern.proc.all")
+	for i := range all {
+		if int(all[i].Eproc.Ppid) == parent {
+			pids = append(pids, int(all[i].Proc.P_pid))
+		}
+	}
+	return pids, err
+}

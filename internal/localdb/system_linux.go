@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/prometheus/procfs"
 )
 
 // inheritedHome is the first descriptor that a runner passes on, as a path.
@@ -22,4 +24,14 @@ func memoryBytes() uint64 {
 		return min(total, limit)
 	}
 	return total
+}
+
+func childrenOf(parent int) (pids []int, _ error) {
+	all, err := procfs.AllProcs()
+	for _, process := range all {
+		if stat, gone := process.Stat(); gone == nil && stat.PPID == parent {
+			pids = append(pids, process.PID)
+		}
+	}
+	return pids, err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgtype"
+	"golang.org/x/time/rate"
 
 	"github.com/semel/semel/internal/batch"
 	"github.com/semel/semel/internal/id"
@@ -34,6 +35,9 @@ const (
 	// commitAbandon is when a writer leaves a silent connection. It does not cancel the commit: see writerPool.
 	commitAbandon = 15 * time.Second
 )
+
+// outageLog keeps a database that is away from filling the log with a line for each batch.
+var outageLog = rate.Sometimes{Interval: time.Second}
 
 type pendingChange = batch.Call[*encoded, struct{}]
 
@@ -77,7 +81,12 @@ func (s *Store) commitBatch(calls []*pendingChange) {
 			s.commitBatch(calls[len(calls)/2:])
 			return
 		case err != nil:
-			slog.Error("commit failed", "changes", len(calls), "error", err)
+			log := func() { slog.Error("commit failed", "changes", len(calls), "error", err) }
+			if blamesAChange(err) {
+				log()
+			} else {
+				outageLog.Do(log)
+			}
 			batch.Fail(calls, unavailable(err))
 			return
 		case guard == "":
