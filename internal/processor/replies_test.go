@@ -101,6 +101,25 @@ func TestASpentSquareTokenIsADeclineOnceTheListHasCaughtUp(t *testing.T) {
 	require.Equal(t, payment.FactDeclined, lastFact(t, adapter.Send(t.Context(), call)).Kind)
 }
 
+func TestABusySquareAccountsPaymentIsFoundAmongThousands(t *testing.T) {
+	v := vendorOf("square")
+	adapter := v.adapter(t, newTap(t).url)
+	crowd := func(name string, amount int64) {
+		for n := range 1100 {
+			other := v.call(payment.Charge, fmt.Sprint(name, n), sandbox.MethodOK)
+			other.Money.Amount = amount
+			open(t, adapter, other)
+		}
+	}
+	late := v.call(payment.Charge, "order", sandbox.MethodOK)
+	crowd("earlier", late.Money.Amount)
+	// As if our clock were ahead by as much as the first search allows.
+	late.Since = time.Now().Add(2 * time.Second)
+	crowd("meanwhile", late.Money.Amount+1)
+	open(t, adapter, new(*late))
+	require.Equal(t, payment.FactCaptured, lastFact(t, adapter.LookUp(t.Context(), late)).Kind)
+}
+
 func TestAdyenDetailsOfAnotherPaymentPayForNothing(t *testing.T) {
 	box, v := newTap(t), vendorOf("adyen")
 	adapter, other, call := v.adapter(t, box.url), v.call(payment.Charge, "other", sandbox.MethodOK), v.call(payment.Charge, "order", "")

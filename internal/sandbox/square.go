@@ -193,7 +193,10 @@ func squareListPayments(t *tx, r *http.Request) reply {
 	if err := errors.Join(badFrom, badTo); err != nil {
 		return squareRefusal(err)
 	}
-	found, more := t.page(Square, from, to, r.URL.Query().Get("cursor"), min(number(r, "limit", 100), 100), nil)
+	total := int64(number(r, "total", 0))
+	found, more := t.page(Square, from, to, r.URL.Query().Get("cursor"), min(number(r, "limit", 100), 100), func(p *Payment) bool {
+		return total == 0 || total == cmp.Or(p.Lowered, p.Amount)
+	})
 	var body squareBody
 	for _, p := range found {
 		if body.Payments = append(body.Payments, squarePaymentOf(p)); more {

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"maps"
 	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/semel/semel/internal/payment"
@@ -15,7 +16,8 @@ import (
 
 const (
 	// listLag is well above the seconds by which Square's list trails, and our clock may differ from Square's.
-	listLag = time.Minute
+	listLag   = time.Minute
+	usualSkew = 2 * time.Second
 	// searchMax bounds the payments read in search of one reference.
 	searchMax = 1000
 	// refundsMax bounds the refunds fetched in one look-up, each of which is a request.
@@ -31,7 +33,7 @@ func (a *adapter) LookUp(ctx context.Context, call *payment.Call) payment.Outcom
 	case wire.Untried(call):
 		return wire.NotFound("the buyer has given no token")
 	case call.ProcessorReference == "":
-		outcome, _ := a.search(ctx, call)
+		outcome, _ := a.search(ctx, call, url.Values{"total": {strconv.FormatInt(cmp.Or(call.Opening, call).Money.Amount, 10)}})
 		return outcome
 	}
 	found, outcome := a.fetch(ctx, call.ProcessorReference)
@@ -69,20 +71,24 @@ func missing(reply wire.Reply) payment.Outcome {
 	return reply.Undecided(code)
 }
 
-// search reads the payments made since the call's was, as Square cannot filter by reference. It reports whether
-// it read them all.
-func (a *adapter) search(ctx context.Context, call *payment.Call) (outcome payment.Outcome, complete bool) {
+// search reads the payments made since the call's was, as Square cannot filter by reference, and then those of the
+// minute before. It reports whether it read them all. A busy shop has more than it can read, so the likeliest come
+// first, and narrow may leave out others.
+func (a *adapter) search(ctx context.Context, call *payment.Call, narrow url.Values) (outcome payment.Outcome, complete bool) {
 	opening := cmp.Or(call.Opening, call)
 	location := cmp.Or(wire.ObjectOf(opening.Instrument.Options).Text("location_id"), a.location)
-	count := 0
-	for found, err := range a.payments(ctx, period(opening.Since.Add(-listLag), time.Time{}, location)) {
-		switch count++; {
-		case err != nil:
-			return payment.Outcome{Note: err.Error()}, false
-		case found.ReferenceID == call.Reference:
-			return wire.Answered(found.evidence()), true
-		case count == searchMax:
-			return wire.NotFound("too many payments to search"), false
+	likely, count := opening.Since.Add(-usualSkew), 0
+	for _, filter := range []url.Values{period(likely, time.Time{}, location), period(opening.Since.Add(-listLag), likely, location)} {
+		maps.Copy(filter, narrow)
+		for found, err := range a.payments(ctx, filter) {
+			switch count++; {
+			case err != nil:
+				return payment.Outcome{Note: err.Error()}, false
+			case found.ReferenceID == call.Reference:
+				return wire.Answered(found.evidence()), true
+			case count == searchMax:
+				return wire.NotFound("too many payments to search"), false
+			}
 		}
 	}
 	return wire.NotFound("Square lists no payment with this reference"), true

@@ -119,7 +119,7 @@ func (a *adapter) create(ctx context.Context, call *payment.Call) payment.Outcom
 		return wire.Answered(body.Payment.evidence())
 	case problem.Code == tokenUsed && time.Since(call.Since) > listLag:
 		// The token is spent. If it was not spent on this payment, nothing that we sent can succeed any more.
-		if outcome, searched := a.search(ctx, call); outcome.Verdict != payment.NotFound || !searched {
+		if outcome, searched := a.search(ctx, call, nil); outcome.Verdict != payment.NotFound || !searched {
 			return wire.Unsure(outcome)
 		}
 		return wire.Fact(declined)
