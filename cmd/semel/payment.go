@@ -97,7 +97,8 @@ func (c *paymentRecheck) Run(ctx context.Context) error {
 	return c.act(ctx, func(a *app.App, p *payment.Payment) error {
 		p, err := a.Engine.Recheck(ctx, p, operator())
 		for deadline := time.Now().Add(c.Wait); err == nil && time.Now().Before(deadline); {
-			time.Sleep(50 * time.Millisecond)
+			// A payment that is decided already gets only this long for a node to look it up.
+			time.Sleep(500 * time.Millisecond)
 			if p, err = a.Store.Payment(ctx, p.Merchant, p.ID); err == nil && p.Undecided() < 0 {
 				break
 			}
