@@ -116,7 +116,7 @@ func (c *Cache) Enter(_ context.Context, id idempotency.Digest) idempotency.Visi
 	}
 	// The name is fixed here, so that an answer from before a change of prefix never lands under the new one.
 	name := "idempotency:" + c.prefix() + ":" + id.String()
-	token := string(strconv.AppendUint(append(make([]byte, 0, 48), c.owner...), c.locks.Add(1), 36))
+	token := c.owner + strconv.FormatUint(c.locks.Add(1), 36)
 	found, _ := c.queue.Do(c.patience.For(c.timeout), command{verb: lock, name: name, value: token})
 	if answer := c.open(name, found); answer != nil {
 		return idempotency.Visit{Answer: answer}

@@ -110,7 +110,7 @@ type OrderDigest [16]byte
 
 // DigestOrder hashes a merchant's public id and its order_id.
 func DigestOrder(merchant, orderID string) OrderDigest {
-	sum := sha256.Sum256(append(append(append(make([]byte, 0, 128), merchant...), 0), orderID...))
+	sum := sha256.Sum256([]byte(merchant + "\x00" + orderID))
 	return OrderDigest(sum[:len(OrderDigest{})])
 }
 
@@ -122,9 +122,7 @@ const (
 
 // NewReference names an attempt. It starts with the order's digest, so the order index finds it too.
 func NewReference(order OrderDigest, root Root) string {
-	var raw [len(order) + referenceRootBytes]byte
-	copy(raw[copy(raw[:], order[:]):], root[:])
-	return id.Spell(referencePrefix, raw[:])
+	return id.Spell(referencePrefix, append(order[:], root[:referenceRootBytes]...))
 }
 
 // ParseReference reports whether text is one of our references, and for which order.

@@ -16,7 +16,8 @@ import (
 
 const (
 	// listLag is well above the seconds by which Square's list trails, and our clock may differ from Square's.
-	listLag   = time.Minute
+	listLag = time.Minute
+	// usualSkew is how far before a request its payment is looked for first.
 	usualSkew = 2 * time.Second
 	// searchMax bounds the payments read in search of one reference.
 	searchMax = 1000
