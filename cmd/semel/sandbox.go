@@ -51,12 +51,12 @@ func (c *sandboxCommand) Run(ctx context.Context) error {
 		fmt.Printf("State is kept in %s\n", dir)
 	}
 	defer tuning.CollectLessOften()()
-	tuning.WaitForTurn()
+	defer tuning.WaitForTurn()()
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1) // Its work is under one lock, so more threads would only wake each other.
 	}
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
-	return box.Serve(listener)
+	return box.Serve(tuning.Listener(listener))
 }
 
 func (c *sandboxCommand) stateDir(address net.Addr) (string, error) {

@@ -24,6 +24,7 @@ import (
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/localdb"
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/tuning"
 )
 
 // ServeConfig is a node's settings.
@@ -56,6 +57,8 @@ func Serve(ctx context.Context, config ServeConfig, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	// Only now, so that the built-in database, which every request waits for, does not inherit it.
+	defer tuning.WaitForTurn()()
 	listener, address, err := config.listen(ctx)
 	if err != nil {
 		return err
@@ -134,6 +137,7 @@ func (c *ServeConfig) listen(ctx context.Context) (_ net.Listener, baseURL strin
 	if err != nil {
 		return nil, "", fmt.Errorf("%w; choose another address with --listen", err)
 	}
+	listener = tuning.Listener(listener)
 	address := listener.Addr().String()
 	if tcp, _ := listener.Addr().(*net.TCPAddr); tcp.IP.IsUnspecified() {
 		address = "127.0.0.1:" + strconv.Itoa(tcp.Port)

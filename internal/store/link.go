@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/internal/tuning"
 )
 
 // link keeps the pools pointed at the primary. A machine that has died closes no connection and refuses none, so
@@ -103,7 +105,7 @@ func (l *link) dial(ctx context.Context, network, address string) (net.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	conn := &linkConn{raw, l}
+	conn := &linkConn{tuning.Socket(raw), l}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.open[conn] = struct{}{}

@@ -2,6 +2,7 @@
 package tuning
 
 import (
+	"net"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -17,4 +18,14 @@ func CollectLessOften() (end func()) {
 	debug.SetGCPercent(40)
 	ballast := make([]byte, 256<<20)
 	return func() { runtime.KeepAlive(ballast) }
+}
+
+// Listener returns a listener whose connections have been through Socket.
+func Listener(inner net.Listener) net.Listener { return listener{inner} }
+
+type listener struct{ net.Listener }
+
+func (l listener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return Socket(conn), err
 }

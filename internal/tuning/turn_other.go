@@ -3,4 +3,4 @@
 package tuning
 
 // WaitForTurn does nothing outside Linux.
-func WaitForTurn() {}
+func WaitForTurn() (end func()) { return func() {} }

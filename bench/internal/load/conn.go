@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/valyala/fasthttp"
+
+	"github.com/semel/semel/internal/tuning"
 )
 
 // NoReply is the status of a request whose connection failed. The reply's body is the error.
@@ -28,6 +30,7 @@ type conn struct {
 	reader   *bufio.Reader
 	wire     []byte
 	response fasthttp.Response
+	renewAt  time.Time
 }
 
 func (c *conn) open() error {
@@ -38,6 +41,7 @@ func (c *conn) open() error {
 	if c.socket, err = net.DialTimeout("tcp", c.addr, replyTimeout); err != nil {
 		return err
 	}
+	c.socket, c.renewAt = tuning.Socket(c.socket), time.Time{}
 	c.reader = bufio.NewReader(c.socket)
 	c.response.Header.DisableNormalizing()
 	return nil
@@ -72,8 +76,11 @@ func (c *conn) roundTrip(request *Request) error {
 			return err
 		}
 	}
-	if err := c.socket.SetDeadline(time.Now().Add(replyTimeout)); err != nil {
-		return err
+	if time.Until(c.renewAt) < 0 {
+		c.renewAt = time.Now().Add(time.Second)
+		if err := c.socket.SetDeadline(c.renewAt.Add(replyTimeout)); err != nil {
+			return err
+		}
 	}
 	c.wire = request.appendTo(c.wire[:0], c.addr)
 	if _, err := c.socket.Write(c.wire); err != nil {

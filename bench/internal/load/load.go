@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/semel/semel/internal/tuning"
 )
 
 // Request is one HTTP request. A connection reuses it, so a Workload appends to Key[:0] and Body[:0].
@@ -73,6 +75,7 @@ func Run(ctx context.Context, plan Plan, workload Workload) (Result, error) {
 		defer conns[i].close()
 	}
 
+	defer tuning.WaitForTurn()()
 	run := &run{plan: plan, workload: workload, start: time.Now(), result: Result{Statuses: map[int]int{}}}
 	var senders sync.WaitGroup
 	for _, conn := range conns {

@@ -16,6 +16,8 @@ import (
 
 	"github.com/valyala/fasthttp/fasthttpproxy"
 	"golang.org/x/net/http/httpproxy"
+
+	"github.com/semel/semel/internal/tuning"
 )
 
 const (
@@ -91,6 +93,7 @@ func (p *pool) dial(ctx context.Context) (_ *connection, err error) {
 	if err != nil {
 		return nil, err
 	}
+	c.Conn = tuning.Socket(c.Conn)
 	if socket, ok := c.Conn.(syscall.Conn); ok {
 		c.socket, err = socket.SyscallConn()
 	}
