@@ -52,6 +52,7 @@ func (x *exchange) resumeOperation(open *Record) (replied bool) {
 			return true
 		}
 	default:
+		run.frozen = run.frozen.Clone()
 		run.frozen.Set(HeaderReplayed, "true")
 	}
 	return x.deliver(OutcomeResumed, run)

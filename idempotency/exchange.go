@@ -42,7 +42,7 @@ func (x *exchange) serve(attempt mode) {
 	}
 	likelyKnown := !x.leading || x.recent.has(x.claim.ID)
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		lastTry := !time.Now().Before(x.patience)
+		lastTry := time.Until(x.patience) <= 0
 		if x.try(attempt, likelyKnown, lastTry) {
 			return
 		}

@@ -194,3 +194,20 @@ func TestDuplicateWaitsOneSecondForTheFirstRequest(t *testing.T) {
 		})
 	}
 }
+
+func TestASentResponseKeepsOuterHeadersAndIsReplayedWithoutItsCookie(t *testing.T) {
+	shared := idempotency.Response{Status: http.StatusCreated, Header: http.Header{"Location": {"/1"}, "Set-Cookie": {"a=b"}}, Body: []byte("made")}
+	guarded := newMiddleware(t, idempotency.Config{}).Leased(&script{first: func(w http.ResponseWriter, _ *http.Request) { shared.Send(w) }})
+	outer := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Vary", "Origin")
+		guarded.ServeHTTP(w, r)
+	})
+	first, replay := retry(outer), retry(outer)
+	require.Equal(t, http.Header{"Vary": {"Origin"}, "Location": {"/1"}, "Set-Cookie": {"a=b"}}, first.Header())
+	require.Equal(t, http.Header{"Vary": {"Origin"}, "Location": {"/1"}, idempotency.HeaderReplayed: {"true"}}, replay.Header())
+	for _, reply := range []*httptest.ResponseRecorder{first, replay} {
+		require.Equal(t, http.StatusCreated, reply.Code)
+		require.Equal(t, "made", reply.Body.String())
+	}
+	require.Len(t, shared.Header, 2, "the handler's own header is left as it was")
+}

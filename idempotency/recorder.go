@@ -27,8 +27,9 @@ type run struct {
 	limit   int             // The largest body that is kept for replay.
 	streams bool            // A flush, or a body over the limit, goes to the client at once.
 
-	header    http.Header // The handler's.
+	header    http.Header // The handler's, once it has asked for it.
 	frozen    http.Header // As it stood when the status was written.
+	adopted   bool        // frozen is a Response's, which adds to the client's header and may be shared.
 	inherited http.Header // As outer middleware had left it, once the client's has been overwritten.
 	status    int
 	body      []byte
@@ -44,7 +45,7 @@ type requestBody struct{ bytes.Reader }
 func (*requestBody) Close() error { return nil }
 
 func (x *exchange) newRun() *run {
-	return &run{claim: x.claim, client: x.w, limit: x.config.MaxResponse, header: x.w.Header().Clone()}
+	return &run{claim: x.claim, client: x.w, limit: x.config.MaxResponse}
 }
 
 // call runs the handler. A panic becomes the run's failure.
@@ -94,14 +95,28 @@ func (x *exchange) deliver(outcome Outcome, run *run) (replied bool) {
 	return x.refuse(outcome, handlerFailed)
 }
 
-func (r *run) Header() http.Header { return r.header }
+func (r *run) Header() http.Header {
+	if r.header == nil {
+		r.header = r.client.Header().Clone()
+	}
+	return r.header
+}
+
+// adopt takes a whole response without copying it, if the handler has written nothing else.
+func (r *run) adopt(response Response) bool {
+	if r.status != 0 || r.header != nil || response.Header == nil || response.Status < http.StatusOK || len(response.Body) > r.limit {
+		return false
+	}
+	r.status, r.frozen, r.body, r.adopted = response.Status, response.Header, slices.Clip(response.Body), true
+	return true
+}
 
 func (r *run) WriteHeader(status int) {
 	if status < 100 || status > 999 {
 		panic(fmt.Sprintf("invalid WriteHeader code %d", status))
 	}
 	if r.status == 0 && status >= http.StatusOK {
-		r.status, r.frozen = status, r.header.Clone()
+		r.status, r.frozen = status, r.Header().Clone()
 	}
 }
 
@@ -155,7 +170,9 @@ func (r *run) send() {
 		r.inherited = header.Clone()
 	}
 	r.sending = true
-	clear(header)
+	if !r.adopted {
+		clear(header)
+	}
 	maps.Copy(header, r.frozen)
 	r.client.WriteHeader(r.status)
 	_, _ = r.client.Write(r.body)
@@ -176,10 +193,15 @@ func (r *run) answer() Response {
 	if !r.sending {
 		inherited = r.client.Header()
 	}
-	response := Response{Status: r.status, Header: make(http.Header, len(r.frozen)), Body: r.body}
+	response := Response{Status: r.status, Header: r.frozen, Body: r.body}
+	unwanted := func(name string, values []string) bool {
+		return !replayable(name) || slices.Equal(values, inherited[name])
+	}
 	for name, values := range r.frozen {
-		if replayable(name) && !slices.Equal(values, inherited[name]) {
-			response.Header[name] = values
+		if unwanted(name, values) {
+			response.Header = maps.Clone(r.frozen)
+			maps.DeleteFunc(response.Header, unwanted)
+			break
 		}
 	}
 	if r.oversize {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -19,6 +20,17 @@ type Response struct {
 	Body   []byte
 }
 
+// Send writes r as the whole of a reply. Under the middleware that is cheaper than writing it piece by piece, and
+// r must not change afterwards.
+func (r Response) Send(w http.ResponseWriter) {
+	if held, guarded := w.(*run); guarded && held.adopt(r) {
+		return
+	}
+	maps.Copy(w.Header(), r.Header)
+	w.WriteHeader(r.Status)
+	_, _ = w.Write(r.Body) // A client that has gone will ask again.
+}
+
 const responseFormat = 1
 
 // commonWords take one byte each in a stored response. Stored bytes refer to them by position.
@@ -31,7 +43,6 @@ var errResponseFormat = errors.New("the stored response is in an unknown format"
 
 // AppendBinary appends the compact form in which stores keep r. It never fails.
 func (r Response) AppendBinary(to []byte) ([]byte, error) {
-	to = slices.Grow(to, len(r.Body)+128)
 	to = binary.AppendUvarint(append(to, responseFormat), uint64(r.Status))
 	for name, values := range r.Header {
 		for _, value := range values {
@@ -66,8 +77,15 @@ func (r *Response) UnmarshalBinary(data []byte) error {
 
 // Seal encrypts r for a store, bound to its key.
 func (r Response) Seal(ring *keyring.Ring, id Digest) []byte {
-	plain, _ := r.AppendBinary(nil)
-	return ring.Seal(plain, id[:])
+	return r.AppendSealed(make([]byte, 0, len(r.Body)+192), ring, &id)
+}
+
+// AppendSealed appends what Seal returns.
+func (r Response) AppendSealed(to []byte, ring *keyring.Ring, id *Digest) []byte {
+	return ring.AppendSealed(to, id[:], func(plain []byte) []byte {
+		plain, _ = r.AppendBinary(plain)
+		return plain
+	})
 }
 
 // Unseal undoes Seal.

@@ -61,10 +61,18 @@ func (r *Ring) IDs() []KeyID { return r.ids }
 
 // Seal encrypts plain and binds it to row: Open fails under any other.
 func (r *Ring) Seal(plain, row []byte) []byte {
-	sealed := make([]byte, headerSize, headerSize+len(plain)+chacha20poly1305.Overhead)
-	nonce := sealed[copy(sealed, r.ids[0][:]):]
+	room := make([]byte, 0, headerSize+len(plain)+chacha20poly1305.Overhead)
+	return r.AppendSealed(room, row, func(to []byte) []byte { return append(to, plain...) })
+}
+
+// AppendSealed appends the sealed form of whatever appendPlain appends. It encrypts in place, so it allocates nothing
+// if to has room.
+func (r *Ring) AppendSealed(to, row []byte, appendPlain func([]byte) []byte) []byte {
+	nonceAt, plainAt := len(to)+len(KeyID{}), len(to)+headerSize
+	to = appendPlain(append(append(to, r.ids[0][:]...), make([]byte, chacha20poly1305.NonceSizeX)...))
+	nonce := to[nonceAt:plainAt]
 	_, _ = rand.Read(nonce)
-	return r.ciphers[r.ids[0]].Seal(sealed, nonce, plain, row)
+	return r.ciphers[r.ids[0]].Seal(to[:plainAt], nonce, to[plainAt:], row)
 }
 
 // Open undoes Seal.

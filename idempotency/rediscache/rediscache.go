@@ -41,9 +41,6 @@ const (
 	unlockScript = `if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0`
 )
 
-// One worker keeps this process's commands in order, so that a retry sees the answer that was just put.
-var batchLimits = batch.Limits{Workers: 1, Batch: 512, Queued: 8192}
-
 // Cache is an idempotency.Cache.
 type Cache struct {
 	ring    *keyring.Ring
@@ -51,10 +48,9 @@ type Cache struct {
 	timeout time.Duration
 	logger  *slog.Logger
 
-	link     *link
-	queue    *batch.Queue[command, string]
-	patience batch.Patience
-	holders  atomic.Int32 // Requests that found nothing and have not left.
+	link    *link
+	queue   *batch.Queue[command, string]
+	holders atomic.Int32 // Requests that found nothing and have not left.
 	// A lock's token is owner and then the count of locks.
 	owner string
 	locks atomic.Uint64
@@ -96,7 +92,8 @@ func New(rawURL string, ring *keyring.Ring, options ...Option) (*Cache, error) {
 		option(c)
 	}
 	c.link = connect(client, c.timeout, c.logger)
-	c.queue = batch.New(batchLimits, c.send)
+	// One worker keeps this process's commands in order, so that a retry sees the answer that was just put.
+	c.queue = batch.New(batch.Limits{Workers: 1, Batch: 512, Queued: 8192, Wait: c.timeout}, c.send)
 	return c, nil
 }
 
@@ -117,7 +114,7 @@ func (c *Cache) Enter(_ context.Context, id idempotency.Digest) idempotency.Visi
 	// The name is fixed here, so that an answer from before a change of prefix never lands under the new one.
 	name := "idempotency:" + c.prefix() + ":" + id.String()
 	token := c.owner + strconv.FormatUint(c.locks.Add(1), 36)
-	found, _ := c.queue.Do(c.patience.For(c.timeout), command{verb: lock, name: name, value: token})
+	found, _ := c.queue.Do(context.Background(), command{verb: lock, name: name, value: token})
 	if answer := c.open(name, found); answer != nil {
 		return idempotency.Visit{Answer: answer}
 	}
@@ -145,11 +142,13 @@ const (
 )
 
 func (c *Cache) seal(name string, answer *idempotency.Record) string {
-	plain := make([]byte, 0, responseAt+len(answer.Response.Body)+128)
-	plain = append(append(plain, answer.Fingerprint[:]...), answer.Owner[:]...)
-	plain = binary.BigEndian.AppendUint64(plain, uint64(answer.Expires.UnixMilli()))
-	plain, _ = answer.Response.AppendBinary(plain)
-	return answerMark + string(c.ring.Seal(plain, []byte(name)))
+	marked := append(make([]byte, 0, len(answer.Response.Body)+192), answerMark...)
+	return rueidis.BinaryString(c.ring.AppendSealed(marked, []byte(name), func(plain []byte) []byte {
+		plain = append(append(plain, answer.Fingerprint[:]...), answer.Owner[:]...)
+		plain = binary.BigEndian.AppendUint64(plain, uint64(answer.Expires.UnixMilli()))
+		plain, _ = answer.Response.AppendBinary(plain)
+		return plain
+	}))
 }
 
 // open returns nil for anything but a live answer that was sealed under this name.

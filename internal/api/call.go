@@ -94,7 +94,7 @@ func (s *Server) admit(r *route, next http.Handler) http.Handler {
 		c := &call{route: r, requestID: rand.Int64() | 1, arrived: time.Now(), ResponseWriter: w, status: http.StatusOK}
 		if s.congested(c.arrived) {
 			telemetry.RequestSeconds.WithLabelValues(name, "503").Observe(time.Since(c.arrived).Seconds())
-			send(w, overloaded)
+			overloaded.Send(w)
 			return
 		}
 		requestID := store.FormatRequestID(c.requestID)
@@ -110,7 +110,7 @@ func (s *Server) admit(r *route, next http.Handler) http.Handler {
 			c.log(ctx, name)
 		}()
 		if err := s.authenticate(ctx, c, request); err != nil {
-			send(c, c.failure(err))
+			c.failure(err).Send(c)
 			return
 		}
 		load := s.loadOf(c.merchant)
@@ -168,7 +168,7 @@ func foldCase(r *http.Request) []string { return callFrom(r.Context()).route.fol
 // observeKey audits the requests that committed nothing. Those that did were audited in their commit.
 func (s *Server) observeKey(r *http.Request, seen idempotency.Observation) {
 	telemetry.IdempotencyOutcomes.WithLabelValues(seen.Outcome.String()).Inc()
-	if span := trace.SpanFromContext(r.Context()); span.IsRecording() {
+	if span := telemetry.Tracer.SpanFrom(r.Context()); span.IsRecording() {
 		span.SetAttributes(attribute.String("semel.idempotency", seen.Outcome.String()))
 	}
 	if seen.Outcome == idempotency.OutcomeExecuted || seen.Outcome == idempotency.OutcomeResumed && seen.Status < http.StatusBadRequest || seen.Status == http.StatusServiceUnavailable {

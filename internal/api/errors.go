@@ -38,8 +38,12 @@ func invalid(field, reason string) *problem.Problem {
 	return problem.New(http.StatusBadRequest, idempotency.CodeInvalidRequest, pan.Redact(field+": "+reason))
 }
 
-// validationError turns huma's findings into one 400. It names fields, and never repeats their values.
 func validationError(_ int, message string, findings ...error) huma.StatusError {
+	return &apiProblem{Problem: *describeFindings(message, findings)}
+}
+
+// describeFindings turns huma's findings into one 400. It names fields, and never repeats their values.
+func describeFindings(message string, findings []error) *problem.Problem {
 	const mostShown, longest = 5, 200
 	var details []string
 	for _, finding := range findings[:min(len(findings), mostShown)] {
@@ -53,7 +57,7 @@ func validationError(_ int, message string, findings ...error) huma.StatusError 
 	if len(details) > 0 {
 		message = strings.Join(details, "; ")
 	}
-	return newProblem(http.StatusBadRequest, idempotency.CodeInvalidRequest, message)
+	return problem.New(http.StatusBadRequest, idempotency.CodeInvalidRequest, message)
 }
 
 // failure is the one place where an error becomes a response.

@@ -23,7 +23,7 @@ func (s *Server) receiveWebhook(w http.ResponseWriter, r *http.Request) {
 	case errors.Is(err, processor.ErrUnverified):
 		problem.Write(w, problem.New(http.StatusBadRequest, "invalid_signature", "The delivery is unreadable, or its signature is missing, wrong or stale."))
 	case err != nil:
-		send(w, new(call).failure(err))
+		new(call).failure(err).Send(w)
 	default:
 		// Adyen's older integrations want this text, and the others ignore it.
 		_, _ = io.WriteString(w, "[accepted]")

@@ -52,24 +52,6 @@ type AmountRequest struct {
 // EmptyRequest is the body of a request that takes nothing.
 type EmptyRequest struct{}
 
-// PathID is the id in a route's path.
-type PathID struct {
-	ID string `path:"id"`
-}
-
-// withBody is the input of a POST to an object. The body may be empty.
-type withBody[Body any] struct {
-	PathID
-	Body *Body
-}
-
-func (in *withBody[Body]) body() (body Body) {
-	if in.Body != nil {
-		body = *in.Body
-	}
-	return body
-}
-
 func (s *Server) paymentRoutes() {
 	post := func(r route, done int, body reflect.Type) route {
 		r.method, r.tag, r.resume = http.MethodPost, "Payments", s.resumeOperation
@@ -152,7 +134,7 @@ func fixedForm(p *engine.NewPayment) []string {
 	return fields
 }
 
-func (s *Server) createPayment(ctx context.Context, c *call, in *struct{ Body CreatePaymentRequest }) (reply, error) {
+func (s *Server) createPayment(ctx context.Context, c *call, in *onlyBody[CreatePaymentRequest]) (reply, error) {
 	asked, err := in.Body.check()
 	if err != nil {
 		return reply{}, err

@@ -91,7 +91,7 @@ func spoolUploads() func(http.Handler) http.Handler {
 				r, err = spool(w, r, file)
 			}
 			if err != nil {
-				send(w, callFrom(r.Context()).failure(err))
+				callFrom(r.Context()).failure(err).Send(w)
 				return
 			}
 			next.ServeHTTP(w, r)

@@ -49,6 +49,9 @@ type output struct{ Body func(huma.Context) }
 // that returns no error must have committed the call's claim.
 func handle[In any](s *Server, r route, handler func(context.Context, *call, *In) (reply, error)) {
 	s.wrap = func(next http.Handler) http.Handler {
+		if _, isJSON := any(new(In)).(jsonInput); isJSON {
+			next = handleJSON(s.bodyRules(r.path), handler)
+		}
 		if r.method == http.MethodPost && s.keys != nil {
 			next = s.keys.Deferred(s.resumable(&r, next))
 		}
@@ -62,7 +65,7 @@ func handle[In any](s *Server, r route, handler func(context.Context, *call, *In
 		c := callFrom(ctx)
 		c.claim = idempotency.ClaimFrom(ctx)
 		response := c.conclude(handler(ctx, c, in))
-		return &output{func(h huma.Context) { send(h.BodyWriter().(http.ResponseWriter), response) }}, nil
+		return &output{func(h huma.Context) { response.Send(h.BodyWriter().(http.ResponseWriter)) }}, nil
 	})
 	// huma describes the handler's result, which says nothing here, and its own errors, which are ours.
 	responses := s.huma.OpenAPI().Paths[r.path]
@@ -70,6 +73,20 @@ func handle[In any](s *Server, r route, handler func(context.Context, *call, *In
 		if op != nil && op.OperationID == r.id {
 			op.Responses = s.responses(&r)
 		}
+	}
+}
+
+// handleJSON serves a POST whose In is a jsonInput.
+func handleJSON[In any](rules *bodyRules, handler func(context.Context, *call, *In) (reply, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, request *http.Request) {
+		ctx, in := request.Context(), new(In)
+		c := callFrom(ctx)
+		c.claim = idempotency.ClaimFrom(ctx)
+		if err := rules.read(request, c.claim.Body, any(in).(jsonInput)); err != nil {
+			c.failure(err).Send(w)
+			return
+		}
+		c.conclude(handler(ctx, c, in)).Send(w)
 	}
 }
 
@@ -117,7 +134,7 @@ func (s *Server) resumable(r *route, first http.Handler) http.Handler {
 				audit := store.Audit{Actor: c.actor(), Action: r.action, Subject: subject, Detail: "resumed: " + strconv.Itoa(answer.Status)}
 				err = s.Store.Commit(&store.Change{Merchant: c.merchant.Number, Audits: []store.Audit{audit}})
 			}
-			send(w, c.conclude(answer, err))
+			c.conclude(answer, err).Send(w)
 		}
 	})
 }
@@ -137,15 +154,6 @@ func (c *call) conclude(answer reply, err error) idempotency.Response {
 		}
 	}
 	return answer.Response
-}
-
-func send(w http.ResponseWriter, response idempotency.Response) {
-	header := w.Header()
-	for name, values := range response.Header {
-		header[name] = values
-	}
-	w.WriteHeader(response.Status)
-	_, _ = w.Write(response.Body) // A client that has gone will ask again.
 }
 
 func (s *Server) operation(r *route) huma.Operation {

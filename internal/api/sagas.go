@@ -45,7 +45,7 @@ func (s *Server) sagaRoutes() {
 		returns: map[int]reflect.Type{http.StatusForbidden: nil}}, s.getSagaSecret)
 }
 
-func (s *Server) createSaga(ctx context.Context, c *call, in *struct{ Body CreateSagaRequest }) (reply, error) {
+func (s *Server) createSaga(ctx context.Context, c *call, in *onlyBody[CreateSagaRequest]) (reply, error) {
 	definition, form, err := in.Body.check(s.Egress.Policy, c.merchant.Live)
 	if err != nil {
 		return reply{}, err

@@ -47,7 +47,7 @@ func (s *Server) webhookRoutes() {
 	const all, one, tag = "/v1/webhook_endpoints", "/v1/webhook_endpoints/{id}", "Webhooks"
 	editRoute(s, route{id: "create-webhook-endpoint", method: http.MethodPost, path: all, action: "webhook.create",
 		summary: "Have events from now on sent to a URL"}, http.StatusCreated,
-		func(ctx context.Context, c *call, in *struct{ Body CreateWebhookEndpointRequest }) (endpointEdit, error) {
+		func(ctx context.Context, c *call, in *onlyBody[CreateWebhookEndpointRequest]) (endpointEdit, error) {
 			return s.Webhooks.Create(ctx, c.merchant, in.Body.URL, in.Body.Events)
 		})
 	editRoute(s, route{id: "update-webhook-endpoint", method: http.MethodPost, path: one, action: "webhook.update",

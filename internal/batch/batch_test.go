@@ -2,8 +2,12 @@ package batch
 
 import (
 	"context"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -34,4 +38,35 @@ func TestCallsQueuedBehindABatchShareTheNextAndOverflowIsRefused(t *testing.T) {
 	q.Close()
 	require.Equal(t, []int{2, 4}, <-started, "a call whose caller gave up in the queue must not run")
 	require.ErrorIs(t, q.Send(6), ErrNotRun)
+}
+
+func TestAStuckBatchEndsItsCallersWaitAndThatOfThoseBehindIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release, ran := make(chan struct{}), []int{}
+		q := New(Limits{Workers: 1, Batch: 2, Queued: 8, Wait: 10 * time.Second}, func(calls []*Call[int, int]) {
+			<-release
+			for _, call := range calls {
+				ran, call.Out = append(ran, call.In), -call.In
+			}
+		})
+		var callers sync.WaitGroup
+		expect := func(in, wantOut int, wantErr error) {
+			callers.Go(func() {
+				out, err := q.Do(t.Context(), in)
+				assert.ErrorIs(t, err, wantErr, in)
+				assert.Equal(t, wantOut, out)
+			})
+			synctest.Wait()
+		}
+		expect(1, 0, ErrUnfinished)
+		expect(2, 0, ErrNotRun)
+		time.Sleep(9 * time.Second)
+		// A late caller has its own ten seconds, though the batch ahead has room.
+		expect(3, -3, nil)
+		time.Sleep(2 * time.Second)
+		close(release)
+		callers.Wait()
+		q.Close()
+		require.Equal(t, []int{1, 3}, ran)
+	})
 }

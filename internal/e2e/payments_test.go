@@ -233,6 +233,7 @@ func TestBadInputIsRefusedByNameAndLeavesTheKeyFree(t *testing.T) {
 	}
 	node.Post(payments, "k", body("o", "pm_ok", `"description":"`+strings.Repeat("x", 300<<10)+`"`)).Expect(413)
 	node.Post(payments, "", body("o", "pm_ok")).ExpectProblem(400, "idempotency_key_missing")
+	require.Contains(t, node.Post(payments+"?dry_run=1", "k", body("o", "pm_ok")).ExpectProblem(400, "invalid_request").Body, "dry_run")
 	node.As("wrong").Post(payments, "k", body("o", "pm_ok")).Expect(401)
 	node.Get(payments+"?limit=1001").ExpectProblem(400, "invalid_request")
 	node.Do(http.MethodDelete, payments, "", "").Expect(405)

@@ -24,7 +24,7 @@ import (
 
 // More writers let one batch run its guards while another waits for the disk, but make the batches smaller, which
 // a small machine cannot afford.
-var commitLimits = batch.Limits{Workers: min(max(runtime.GOMAXPROCS(0)/2, 1), 4), Batch: 512, Queued: 32768}
+var commitLimits = batch.Limits{Workers: min(max(runtime.GOMAXPROCS(0)/2, 1), 4), Batch: 512, Queued: 32768, Wait: commitWait}
 
 const (
 	// newWorkQueued is the queue length past which new requests are refused, leaving the rest of the queue to
@@ -47,7 +47,7 @@ func (s *Store) Commit(change *Change) error {
 	if change.Claim != nil && s.commits.Len() > newWorkQueued {
 		return fmt.Errorf("%w: too many commits are queued", ErrUnavailable)
 	}
-	_, err := s.commits.Do(s.patience.For(commitWait), s.encode(change))
+	_, err := s.commits.Do(context.Background(), s.encode(change))
 	return unavailable(err)
 }
 

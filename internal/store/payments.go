@@ -146,7 +146,7 @@ type paymentKey struct {
 
 type paymentRead = batch.Call[paymentKey, []*payment.Payment]
 
-var readLimits = batch.Limits{Workers: 2, Batch: 256, Queued: 8192}
+var readLimits = batch.Limits{Workers: 2, Batch: 256, Queued: 8192, Wait: readWait}
 
 // newPaymentReader batches reads that match the keys' two arrays, k.merchant and k.id.
 func (s *Store) newPaymentReader(match string, keyOf func(*payment.Payment) paymentKey) *batch.Queue[paymentKey, []*payment.Payment] {
@@ -174,8 +174,6 @@ func (s *Store) newPaymentReader(match string, keyOf func(*payment.Payment) paym
 }
 
 func read(ctx context.Context, queue *batch.Queue[paymentKey, []*payment.Payment], key paymentKey) ([]*payment.Payment, error) {
-	ctx, cancel := context.WithTimeout(ctx, readWait)
-	defer cancel()
 	payments, err := queue.Do(ctx, key)
 	return payments, unavailable(err)
 }

@@ -45,8 +45,6 @@ type Store struct {
 	commits       *batch.Queue[*encoded, struct{}]
 	byID, byOrder *batch.Queue[paymentKey, []*payment.Payment]
 
-	patience batch.Patience
-
 	directory     atomic.Pointer[Directory]
 	refreshes     singleflight.Group
 	refreshFailed atomic.Bool

@@ -30,6 +30,14 @@ func (t *tracer) Start(ctx context.Context, name string, options ...trace.SpanSt
 	return ctx, noSpan
 }
 
+// SpanFrom is trace.SpanFromContext.
+func (t *tracer) SpanFrom(ctx context.Context) trace.Span {
+	if t.on.Load() == nil {
+		return noSpan
+	}
+	return trace.SpanFromContext(ctx)
+}
+
 const traceParent = "traceparent"
 
 // SaveTrace returns the traceparent of ctx's span, to be stored with work that outlives it. It is empty when
