@@ -14,6 +14,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/valyala/fasthttp"
+
 	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/processor"
 )
@@ -23,15 +25,13 @@ const defaultTimeout = 30 * time.Second
 // Client calls one account at one processor.
 type Client struct {
 	base    *url.URL
-	header  []field
+	header  fasthttp.RequestHeader // What every request has.
 	timeout time.Duration
 	ours    bool
 	traits  processor.Traits
 	pool    *pool
 	manners *manners
 }
-
-type field struct{ name, value string }
 
 // New checks the account's address and options, and does no I/O.
 func New(cfg processor.Config, profile Profile) (*Client, error) {
@@ -47,11 +47,13 @@ func New(cfg processor.Config, profile Profile) (*Client, error) {
 	}
 	c := &Client{
 		base: base, timeout: cmp.Or(cfg.Timeout, defaultTimeout), ours: profile.Ours, traits: profile.Traits,
-		header:  []field{{"User-Agent", "Semel"}, {"Content-Type", "application/json"}},
 		manners: newManners(profile.Rate, profile.Concurrency),
 	}
+	c.header.SetHost(base.Host)
+	c.header.SetUserAgent("Semel")
+	c.header.SetContentType("application/json")
 	for name, values := range profile.Header {
-		c.header = append(c.header, field{name, values[0]})
+		c.header.Set(name, values[0])
 	}
 	c.pool, err = newPool(base)
 	return c, err

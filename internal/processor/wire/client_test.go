@@ -124,8 +124,14 @@ func TestRepliesThatProveNothing(t *testing.T) {
 func TestGivingUpMakesTheOutcomeUnknown(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	f := serve(t, nil, func(_ http.ResponseWriter, r *http.Request) { cancel(); <-r.Context().Done() })
-	require.Equal(t, payment.Unknown, verdict(f.post(ctx, "/")))
+	require.Equal(t, payment.Unknown, verdict(f.Get(ctx, "/", nil)))
 	require.Equal(t, payment.NotExecuted, verdict(f.post(ctx, "/")))
+}
+
+func TestARequestUnderAKeyIsSeenThroughWhenItsCallerGivesUp(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	f := serve(t, nil, func(http.ResponseWriter, *http.Request) { cancel(); time.Sleep(20 * time.Millisecond) })
+	require.True(t, f.post(ctx, "/").OK())
 }
 
 func TestRetryAfterPausesTheAccount(t *testing.T) {

@@ -28,13 +28,9 @@ type scratch struct {
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 func (c *Client) encode(ctx context.Context, s *scratch, method, path, key string, body []byte) {
-	s.header.Reset()
+	c.header.CopyTo(&s.header)
 	s.header.SetMethod(method)
 	s.header.SetRequestURI(c.base.EscapedPath() + path)
-	s.header.SetHost(c.base.Host)
-	for _, field := range c.header {
-		s.header.Set(field.name, field.value)
-	}
 	if key != "" {
 		s.header.Set("Idempotency-Key", key)
 	}
@@ -64,7 +60,11 @@ func (c *Client) exchange(ctx context.Context, deadline time.Time, method, path,
 	defer scratches.Put(s)
 	c.encode(ctx, s, method, path, key, body)
 
-	stayOpen := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	// A request under a key moves money, so it is seen through to its deadline even if its caller gives up.
+	stayOpen := func() bool { return true }
+	if key == "" {
+		stayOpen = context.AfterFunc(ctx, func() { _ = conn.Close() })
+	}
 	if _, err = conn.Write(s.request); err == nil {
 		err = s.response.ReadLimitBody(conn.reader, replyBytesMax)
 	}
