@@ -53,7 +53,7 @@ type Engine struct {
 	worker   *outbox.Worker
 	accounts sync.Map // Number to *Account.
 
-	drivers  *goroutines
+	drivers  goroutines
 	calling  atomic.Int64
 	driven   atomic.Int64
 	stopping atomic.Bool
@@ -61,7 +61,7 @@ type Engine struct {
 
 // New returns an engine, and registers its jobs with the worker.
 func New(s *store.Store, worker *outbox.Worker, config Config) *Engine {
-	e := &Engine{store: s, config: config, worker: worker, drivers: newGoroutines()}
+	e := &Engine{store: s, config: config, worker: worker}
 	worker.Register(outbox.Kind{Name: store.PaymentJob, Lease: e.lease(), Slots: 2048, Handle: e.takeOver})
 	worker.Register(outbox.Kind{Name: noticeJob, Lease: e.lease(), Slots: 512, Handle: e.applyNotice})
 	return e

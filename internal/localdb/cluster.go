@@ -30,7 +30,7 @@ func (r runner) path(name string) string {
 
 func (r runner) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, filepath.Join(r.binaries, program), args...)
-	cmd.Dir, cmd.Env, cmd.ExtraFiles = "/", environment(), []*os.File{r.home, r.running}
+	cmd.Dir, cmd.Env, cmd.ExtraFiles = "/", append(environment(), keepFreedMemory), []*os.File{r.home, r.running}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: r.account.credential(), Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	return cmd
@@ -138,3 +138,6 @@ func (s *Server) launch(ctx context.Context, running *os.File) (<-chan struct{},
 	}
 	return supervision{Dir: s.dir, Binaries: binaries, Account: owner, Temporary: s.options.Temporary}.start(running)
 }
+
+// keepFreedMemory stops glibc from giving a commit's memory back to the kernel, only to fault it in for the next.
+const keepFreedMemory = "GLIBC_TUNABLES=glibc.malloc.mmap_threshold=1048576:glibc.malloc.trim_threshold=8388608"

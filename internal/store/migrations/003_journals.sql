@@ -104,11 +104,15 @@ CREATE TABLE semel.epoch_heads (
     PRIMARY KEY (merchant, epoch)
 );
 
+-- It reads a file, and cannot change while a server runs. Being immutable, it is read once for each connection.
+CREATE FUNCTION semel.system_identifier() RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN (pg_control_system()).system_identifier;
+
 -- +goose StatementBegin
 CREATE FUNCTION semel.current_epoch() RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     -- Cluster, timeline and table: a physical restore or promotion changes the second, a logical one the others.
-    here text := (pg_control_system()).system_identifier || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8)
+    here text := semel.system_identifier() || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8)
         || '/' || 'semel.epochs'::regclass::oid
         -- The built-in database also marks each copy of its files.
         || '/' || coalesce(current_setting('semel.copy', true), '');
