@@ -91,6 +91,10 @@ func (b *bench) run(ctx context.Context) (err error) {
 		return nil
 	}
 
+	if err := b.rig.BreakIn(ctx); err != nil {
+		return err
+	}
+
 	var tables []*report.Table
 	for _, name := range b.Scenarios {
 		scenario := scenarios[slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })]

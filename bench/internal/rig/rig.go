@@ -61,6 +61,20 @@ func Start(ctx context.Context, options Options) (_ *Rig, err error) {
 	return r, nil
 }
 
+// BreakIn writes and drops about as much as a run does. A new cluster has yet to make its log files and touch its
+// buffers, which would cost whoever ran first a tenth of their speed.
+func (r *Rig) BreakIn(ctx context.Context) error {
+	for _, sql := range []string{
+		"CREATE TABLE break_in (filler text)", "INSERT INTO break_in SELECT repeat('x', 1900) FROM generate_series(1, 250000)",
+		"DROP TABLE break_in", "CHECKPOINT",
+	} {
+		if _, err := r.admin.Exec(ctx, sql); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Close stops PostgreSQL.
 func (r *Rig) Close() error {
 	return errors.Join(r.admin.Close(context.Background()), r.postgres.Stop())
