@@ -64,7 +64,7 @@ func (r *Reconciler) eachMerchant(ctx context.Context, task string, within time.
 // CheckAll is the continuous check, for a node that runs it every interval.
 func (r *Reconciler) CheckAll(ctx context.Context, interval time.Duration) error {
 	settle := min(interval/5, time.Minute)
-	open, err := r.openPayments(ctx, time.Now().Add(-settle))
+	open, err := r.openPayments(ctx, time.Now().Add(-settle), r.store.Directory().Merchants...)
 	// Many merchants are spread over that much time too, so that payments do not feel their check.
 	pause := min(mostAtOnce*settle/time.Duration(max(len(r.store.Directory().Merchants), 1)), longestPause)
 	return errors.Join(err, r.eachMerchant(ctx, "check", merchantWithin, func(ctx context.Context, merchant *store.Merchant) error {
@@ -73,18 +73,24 @@ func (r *Reconciler) CheckAll(ctx context.Context, interval time.Duration) error
 	}))
 }
 
-// openPayments draws some of each merchant's unfinished payments, in one pass over the outbox.
-func (r *Reconciler) openPayments(ctx context.Context, before time.Time) (map[int32][]id.ID, error) {
-	open := map[int32][]id.ID{}
-	_, err := store.Query(ctx, r.store.Pool, func(source pgx.CollectableRow) (merchant int32, _ error) {
-		var paymentID id.ID
-		err := source.Scan(&merchant, raw(&paymentID))
-		open[merchant] = append(open[merchant], paymentID)
-		return merchant, err
-	}, `SELECT merchant, id FROM (
+// openPayments draws some of each given merchant's unfinished payments, in one pass over the outbox.
+func (r *Reconciler) openPayments(ctx context.Context, before time.Time, merchants ...*store.Merchant) (map[int32][]id.ID, error) {
+	numbers := make([]int32, len(merchants))
+	for i, merchant := range merchants {
+		numbers[i] = merchant.Number
+	}
+	type draw struct {
+		Merchant int32
+		Payment  [16]byte
+	}
+	draws, err := store.Query(ctx, r.store.Pool, pgx.RowToStructByPos[draw], `SELECT merchant, id FROM (
 			SELECT merchant, id, row_number() OVER (PARTITION BY merchant ORDER BY random()) AS nth
-			FROM semel.outbox WHERE kind = $1 AND NOT leased AND id < $2
-		) drawn WHERE nth <= $3`, store.PaymentJob, [16]byte(id.Earliest(before)), mostLookUps)
+			FROM semel.outbox WHERE kind = $1 AND NOT leased AND id < $2 AND merchant = ANY ($4)
+		) drawn WHERE nth <= $3`, store.PaymentJob, [16]byte(id.Earliest(before)), mostLookUps, numbers)
+	open := map[int32][]id.ID{}
+	for _, drawn := range draws {
+		open[drawn.Merchant] = append(open[drawn.Merchant], drawn.Payment)
+	}
 	return open, err
 }
 
@@ -93,7 +99,7 @@ func (r *Reconciler) openPayments(ctx context.Context, before time.Time) (map[in
 // left to their requests.
 func (r *Reconciler) Check(ctx context.Context, merchant *store.Merchant, settle time.Duration) error {
 	until := time.Now().Add(-settle)
-	open, err := r.openPayments(ctx, until)
+	open, err := r.openPayments(ctx, until, merchant)
 	return errors.Join(err, r.check(ctx, merchant, until, open[merchant.Number]))
 }
 

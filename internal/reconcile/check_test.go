@@ -3,6 +3,7 @@ package reconcile_test
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -133,4 +134,25 @@ func TestPaymentsThatARestoreLostAreFoundAtTheProcessor(t *testing.T) {
 
 	s.reconcile(sandboxFile(s.linesOf([]payment.View{shipped})...))
 	require.Equal(t, []match.Posting{{Kind: ledger.Fee, Money: money.Money{Amount: 29, Currency: "USD"}}}, s.only().Adjustment, "the charge is adjusted already")
+}
+
+func TestASecondChargeThatTheCheckFindsIsRefundedOnce(t *testing.T) {
+	s := newShop(t)
+	p := s.pay(1)[0]
+	first, _ := s.Sandbox.Payment(theirs(p))
+	again := fmt.Sprintf(`{"account":%q,"reference":%q,"order_id":"o1","amount":1000,"currency":"USD","method":"pm_ok"}`, first.Account, first.Reference)
+	s.Sandbox.Handler().ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/payments", strings.NewReader(again)))
+	require.NoError(t, s.Reconciler.Check(t.Context(), s.Merchant, 0))
+	require.Equal(t, []string{"duplicate o1"}, s.open())
+
+	found := s.only()
+	for range 2 {
+		_, err := s.resolve(found, reconcile.Resolution{Action: reconcile.Refund, Amount: 1000})
+		require.NoError(t, err)
+	}
+	testnode.Eventually(t, "the refund is made", func() bool { return s.node.Get("/v1/payments/"+p.ID).Payment().AmountRefunded == 1000 })
+	require.NoError(t, s.Reconciler.Check(t.Context(), s.Merchant, 0))
+	require.Empty(t, s.open())
+	require.Equal(t, []string{"authorize 1000", "capture 1000", "authorize 1000", "capture 1000", "refund 1000"}, s.Effects("o1"))
+	require.EqualValues(t, 1000, s.balances()["assets:processor"])
 }

@@ -116,9 +116,9 @@ type importer struct {
 	corrected, uncorrected []int
 	// standing has the corrected lines that the books had before, so that no other report can count instead.
 	standing map[id.ID]bool
-	// bookedFees says that the file has posted a line that is a fee.
-	bookedFees bool
-	result     Statement
+	// bookedFees says that the file has posted a line that is a fee, and withoutIDs that a new line has no id.
+	bookedFees, withoutIDs bool
+	result                 Statement
 }
 
 // processor numbers the account that the file is about, and is 0 for a bank's or a network's.
@@ -248,6 +248,7 @@ func (im *importer) judge(ctx context.Context, tx pgx.Tx, r *row) error {
 	if r.Time.IsZero() {
 		r.Time = im.result.ImportedAt
 	}
+	im.withoutIDs = im.withoutIDs || r.ID == ""
 	im.bookedFees = im.bookedFees || r.Kind == statement.Fee && r.verdict.State == match.Booked
 	if r.Kind == statement.Payout && r.verdict.State == match.Booked && len(r.past.Posted) == 0 {
 		if err := im.storePayout(ctx, tx, r); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel/semel/internal/match"
 	"github.com/semel/semel/internal/reconcile"
 	"github.com/semel/semel/internal/statement"
 )
@@ -161,4 +162,45 @@ func TestSquaresDollarIsTheAccounts(t *testing.T) {
 	s.node.Settle("/v1/payments", "k", `{"order_id":"o1","amount":1000,"currency":"CAD","payment_method":"pm_ok"}`)
 	require.Equal(t, reconcile.LineCounts{Read: 2, Matched: 1, SetAside: 1}, s.reconcile(file+squareRow(s.lines()[0], "")))
 	require.EqualValues(t, -500, s.balances()["equity:outside CAD"])
+}
+
+func TestALineThatComesAgainWithAnotherAmountAndNoCommonIDPostsOnlyTheDifference(t *testing.T) {
+	s := newShop(t)
+	const numbered, unnumbered = "No,When,Kind,Payment,Sum\n", "When,Kind,Payment,Sum\n"
+	read := func(file string) reconcile.LineCounts {
+		columns := []string{"date=When", "type=Kind", "payment_id=Payment", "gross=Sum"}
+		if strings.HasPrefix(file, numbered) {
+			columns = append(columns, "id=No")
+		}
+		return s.reconcileFile(reconcile.File{Content: strings.NewReader(file), Options: statement.Options{Level: "processor", Currency: "USD", Columns: columns}})
+	}
+	second := unnumbered + "2026-03-02T10:00:00Z,sale,pi_till,7.50\n2026-03-02T11:00:00Z,payout,po_1,-5.25\n2026-03-02T12:00:00Z,sale,pi_new,1.00\n"
+	for name, first := range map[string]string{
+		"another kind of report": numbered + "a,2026-03-01T10:00:00Z,sale,pi_till,7.00\nb,2026-03-01T11:00:00Z,payout,po_1,-5.00\n",
+		"a corrected file":       unnumbered + "2026-03-02T10:00:00Z,sale,pi_till,7.00\n2026-03-02T11:00:00Z,payout,po_1,-5.00\n",
+	} {
+		s.newMerchant()
+		read(first)
+		require.Equal(t, reconcile.LineCounts{Read: 3, Differing: 2, SetAside: 1}, read(second), name)
+		read(first)
+		read(second)
+		require.Equal(t, map[string]int64{"equity:outside": -800, "assets:payouts_in_transit": 500, "assets:processor": 300}, s.balances(), name)
+
+		found := s.discrepancies(reconcile.Open)
+		require.Len(t, found, 2, name)
+		for _, d := range found {
+			require.Equal(t, match.AmountMismatch, d.Kind, name)
+			_, err := s.resolve(d, reconcile.Resolution{Action: reconcile.Adjust})
+			require.NoError(t, err, name)
+		}
+		s.table("bank", "2026-03-03,5.25,PO_1\n2026-03-20,1.00,RENT\n")
+		require.Equal(t, map[string]int64{"equity:outside": -850, "assets:bank": 525, "assets:processor": 325}, s.balances(), name)
+		require.Empty(t, s.open(), name)
+	}
+
+	s.newMerchant()
+	read(unnumbered + "2026-03-02T10:00:00Z,sale,pi_till,7.00\n2026-03-02T11:00:00Z,payout,DAILY,-5.00\n")
+	read(unnumbered + "2026-03-03T10:00:00Z,sale,pi_till,2.00\n2026-03-03T11:00:00Z,payout,DAILY,-4.00\n")
+	require.Empty(t, s.open(), "an instalment and a payout of the next day are new lines")
+	require.Equal(t, map[string]int64{"equity:outside": -900, "assets:payouts_in_transit": 900}, s.balances())
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/semel/semel/internal/match"
 	"github.com/semel/semel/internal/statement"
 	"github.com/semel/semel/internal/store"
@@ -21,17 +23,27 @@ func (im *importer) mergeReports(ctx context.Context, tx pgx.Tx) error {
 		return nil
 	}
 	from, to := cmp.Or(im.span.First, im.result.ImportedAt).Add(-match.TwinsWithin), cmp.Or(im.span.Last, im.result.ImportedAt).Add(match.TwinsWithin)
-	others, err := store.QueryOne(ctx, tx, pgx.RowTo[bool], `SELECT EXISTS (
-		SELECT FROM semel.statements WHERE merchant = $1 AND processor = $2 AND level = $3 AND NOT unsettled
-		  AND last_line_at >= $4 AND first_line_at <= $5 AND series <> '{}' AND (series <> $6 OR cardinality(series) > 1))`,
+	// otherKinds is null if no statement is near.
+	otherKinds, err := store.QueryOne(ctx, tx, pgx.RowTo[pgtype.Bool], `
+		SELECT bool_or(series <> $6 OR cardinality(series) > 1) FROM semel.statements
+		WHERE merchant = $1 AND processor = $2 AND level = $3 AND NOT unsettled AND last_line_at >= $4 AND first_line_at <= $5 AND series <> '{}'`,
 		im.merchant.Number, im.processor(), im.result.Level, from, to, im.series)
-	if err != nil || !others {
+	if err != nil || !otherKinds.Valid {
 		return err
 	}
-	if im.result.Lines.Read > im.result.Lines.Known {
+	anyNew := im.result.Lines.Read > im.result.Lines.Known
+	if anyNew && otherKinds.Bool {
 		if err := im.relistTwins(ctx, tx, from, to); err != nil {
 			return err
 		}
+	}
+	if anyNew && im.result.Level == statement.Processor && (otherKinds.Bool || im.withoutIDs) {
+		if err := im.holdBackRivals(ctx, tx, from, to); err != nil {
+			return err
+		}
+	}
+	if !otherKinds.Bool {
+		return nil
 	}
 	if im.bookedFees {
 		if err := im.doubtFees(ctx, tx, from, to); err != nil {
