@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"time"
 
@@ -90,18 +91,14 @@ func (c *paymentShow) Run(ctx context.Context) error {
 
 type paymentRecheck struct {
 	paymentFlags
-	Wait time.Duration `default:"3s" help:"How long to wait for a node to decide the payment."`
+	Wait time.Duration `default:"3s" help:"How long to wait for the processor's answer."`
 }
 
 func (c *paymentRecheck) Run(ctx context.Context) error {
 	return c.act(ctx, func(a *app.App, p *payment.Payment) error {
-		p, err := a.Engine.Recheck(ctx, p, operator())
-		for deadline := time.Now().Add(c.Wait); err == nil && time.Now().Before(deadline); {
-			// A payment that is decided already gets only this long for a node to look it up.
-			time.Sleep(500 * time.Millisecond)
-			if p, err = a.Store.Payment(ctx, p.Merchant, p.ID); err == nil && p.Undecided() < 0 {
-				break
-			}
+		_, settled, err := a.Engine.Recheck(ctx, p, operator(), c.Wait)
+		if err == nil && !settled {
+			fmt.Fprintln(os.Stderr, "No node has had a final answer from the processor yet. It goes on being asked.")
 		}
 		return err
 	})

@@ -4,7 +4,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/semel/semel/internal/backoff"
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/id"
 	"github.com/semel/semel/internal/insight"
@@ -13,11 +12,8 @@ import (
 	"github.com/semel/semel/internal/store"
 )
 
-// A recheck looks this often for its result, so that the next page can usually show it.
-const (
-	recheckLooks = 10
-	recheckPause = 200 * time.Millisecond
-)
+// A recheck waits this long for its result, so that the next page can usually show it.
+const recheckWait = 2 * time.Second
 
 func (c *Console) paymentRoutes() {
 	page(c, "/merchants/{merchant}/payments", "payments", c.payments)
@@ -95,14 +91,12 @@ func (c *Console) recheckPayment(v *visit) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	undecided := p.Undecided() >= 0
-	if p, err = c.Engine.Recheck(v.ctx, p, v.actor()); err != nil {
+	p, settled, err := c.Engine.Recheck(v.ctx, p, v.actor(), recheckWait)
+	if err != nil {
 		return "", err
 	}
-	for n := 0; undecided && n < recheckLooks && backoff.Sleep(v.ctx, recheckPause); n++ {
-		if now, err := c.Store.Payment(v.ctx, p.Merchant, p.ID); err == nil && now.Undecided() < 0 {
-			return "Rechecked: the payment is " + string(now.Status()) + ".", nil
-		}
+	if settled {
+		return "Rechecked: the payment is " + string(p.Status()) + ".", nil
 	}
 	return "The processor is being asked. Any news will appear in the timeline.", nil
 }

@@ -27,6 +27,8 @@ const (
 	noticeTries                          = 20
 )
 
+const recheckPause = 50 * time.Millisecond
+
 var byProcessor = store.Actor{Name: "processor"}
 
 // ErrLookUpFailed means that the processor could not be asked, or did not answer.
@@ -56,28 +58,32 @@ func (e *Engine) Receive(ctx context.Context, processorID string, header http.He
 	if err != nil {
 		return errors.Join(processor.ErrUnverified, err)
 	}
-	return e.storeNotices(ctx, account, notices...)
-}
-
-func (e *Engine) storeNotices(ctx context.Context, account *Account, notices ...processor.Notice) error {
-	change := &store.Change{Merchant: account.Merchant.Number}
+	var jobs []store.JobWrite
 	for _, notice := range notices {
 		if _, ours := payment.ParseReference(notice.Evidence.Reference); !ours && notice.Evidence.Reference != "" {
 			continue
 		}
-		payload, err := json.Marshal(storedNotice{account.Number, notice})
+		job, err := noticeAsJob(ctx, stored.Merchant, storedNotice{stored.Number, notice})
 		if err != nil {
 			return err
 		}
-		// Copies of one event share a row while it waits. Those that come later change nothing when applied.
-		job := store.Job{ID: id.Named(string(payload)), Kind: noticeJob, Merchant: change.Merchant, Payload: payload, Trace: telemetry.SaveTrace(ctx)}
-		change.Jobs = append(change.Jobs, job.Add(0))
+		jobs = append(jobs, job.Add(0))
 	}
-	if len(change.Jobs) == 0 {
+	return e.queue(ctx, stored.Merchant, jobs...)
+}
+
+// noticeAsJob lets copies of one event share a row while it waits. Those that come later change nothing when applied.
+func noticeAsJob(ctx context.Context, merchant int32, notice storedNotice) (store.Job, error) {
+	payload, err := json.Marshal(notice)
+	return store.Job{ID: id.Named(string(payload)), Kind: noticeJob, Merchant: merchant, Payload: payload, Trace: telemetry.SaveTrace(ctx)}, err
+}
+
+func (e *Engine) queue(ctx context.Context, merchant int32, jobs ...store.JobWrite) error {
+	if len(jobs) == 0 {
 		return nil
 	}
 	defer e.worker.Wake()
-	return store.Retry(ctx, func() error { return e.store.Commit(change) })
+	return store.Retry(ctx, func() error { return e.store.Commit(&store.Change{Merchant: merchant, Jobs: jobs}) })
 }
 
 func (e *Engine) applyNotice(ctx context.Context, job store.Job) error {
@@ -153,24 +159,33 @@ func (e *Engine) Refresh(ctx context.Context, p *payment.Payment, by store.Actor
 	return e.Apply(ctx, p, outcome.Evidence, store.Audit{Actor: by, Action: "payment.look_up"})
 }
 
-// Recheck has a node ask the processor about a payment now, and lets it try again if it is parked or waiting.
-func (e *Engine) Recheck(ctx context.Context, p *payment.Payment, by store.Actor) (*payment.Payment, error) {
-	account, err := e.Account(ctx, p.Processor)
-	if err != nil {
-		return nil, err
-	}
+// Recheck has a node ask the processor about a payment now, and lets it try again if it is parked or waiting. It
+// reports whether, within wait, the processor was asked and the payment stood decided.
+func (e *Engine) Recheck(ctx context.Context, p *payment.Payment, by store.Actor, wait time.Duration) (_ *payment.Payment, settled bool, _ error) {
 	audit := store.Audit{Actor: by, Action: "payment.recheck", Subject: p.ID}
 	rechecked, err := e.change(ctx, p, audit, func(s *step) error {
 		s.Recheck()
 		return nil
 	})
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	if rechecked.Version == p.Version {
 		e.store.Note(p.Merchant, audit)
 	}
-	return rechecked, e.storeNotices(ctx, account, processor.Notice{ID: "recheck", Hint: true, Evidence: payment.Evidence{Reference: p.Reference()}})
+	lookUp, err := noticeAsJob(ctx, p.Merchant, storedNotice{p.Processor, processor.Notice{ID: "recheck", Hint: true, Evidence: payment.Evidence{Reference: p.Reference()}}})
+	if err == nil {
+		// It takes the place of an earlier one, which may have asked too soon or be waiting to try again.
+		err = e.queue(ctx, p.Merchant, lookUp.Later(0))
+	}
+	for deadline := time.Now().Add(wait); err == nil && !settled && time.Now().Before(deadline) && backoff.Sleep(ctx, recheckPause); {
+		var waiting bool
+		if waiting, err = e.store.HasJob(ctx, lookUp.ID); err == nil {
+			rechecked, err = e.store.Payment(ctx, p.Merchant, p.ID)
+		}
+		settled = err == nil && !waiting && rechecked.Undecided() < 0
+	}
+	return rechecked, settled, err
 }
 
 // Resolution is an operator's finding about a payment's undecided operation.

@@ -164,6 +164,11 @@ func (s *Store) ClaimJobs(ctx context.Context, demands []Demand) (jobs []Job, no
 	return jobs, now, unavailable(err)
 }
 
+// HasJob reports whether a job is still in the outbox.
+func (s *Store) HasJob(ctx context.Context, jobID id.ID) (bool, error) {
+	return QueryOne(ctx, s.Pool, pgx.RowTo[bool], "SELECT EXISTS (SELECT FROM semel.outbox WHERE id = $1)", [16]byte(jobID))
+}
+
 // Backlog sums up one kind of job.
 type Backlog struct {
 	Kind string
