@@ -29,7 +29,7 @@ type link struct {
 // newLink makes the connections of pool go through the link.
 func newLink(pool *pgx.ConnConfig) *link {
 	l := &link{config: pool.Copy(), open: map[*linkConn]struct{}{}}
-	pool.DialFunc = l.dial
+	l.config.DialFunc, pool.DialFunc = tuning.Dialer(pool.DialFunc), l.dial
 	return l
 }
 
@@ -105,7 +105,7 @@ func (l *link) dial(ctx context.Context, network, address string) (net.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	conn := &linkConn{tuning.Socket(raw), l}
+	conn := &linkConn{raw, l}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.open[conn] = struct{}{}

@@ -2,6 +2,7 @@
 package tuning
 
 import (
+	"context"
 	"net"
 	"os"
 	"runtime"
@@ -28,4 +29,12 @@ type listener struct{ net.Listener }
 func (l listener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	return Socket(conn), err
+}
+
+// Dialer returns a dial function whose connections have been through Socket.
+func Dialer(dial func(ctx context.Context, network, address string) (net.Conn, error)) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		return Socket(conn), err
+	}
 }

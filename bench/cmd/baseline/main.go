@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"net/http"
@@ -13,8 +14,11 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"net"
+
 	"github.com/semel/semel/internal/processor"
 	"github.com/semel/semel/internal/processor/catalog"
+	"github.com/semel/semel/internal/tuning"
 )
 
 //go:embed schema.sql
@@ -28,8 +32,9 @@ type settings struct {
 	SandboxURL  string `required:""`
 	RedisURL    string
 
-	Pool          int32         `default:"16" help:"PostgreSQL connections."`
+	Pool          int32         `help:"PostgreSQL connections (default: the best found for the system)."`
 	GCPercent     int           `name:"gc-percent" default:"800"`
+	PlainSockets  bool          `help:"Do without Semel's socket layer and scheduling policy, as an ordinary Go server would."`
 	Workers       int           `default:"256" help:"River jobs that run at once."`
 	FetchCooldown time.Duration `default:"10ms" help:"River's least time between fetches."`
 	PollOnly      bool          `default:"true" help:"River polls instead of listening."`
@@ -44,6 +49,8 @@ var systems = map[string]func(context.Context, settings, *shop) (takePayment, er
 	"dbos":     startDBOS,
 }
 
+var bestPools = map[string]int32{"textbook": 32, "river": 16, "dbos": 16}
+
 func main() {
 	var s settings
 	kong.Parse(&s).FatalIfErrorf(s.serve(context.Background()))
@@ -55,7 +62,11 @@ func (s settings) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	config.MaxConns, config.MinConns = s.Pool, s.Pool
+	if !s.PlainSockets {
+		config.ConnConfig.DialFunc = tuning.Dialer(config.ConnConfig.DialFunc)
+	}
+	config.MaxConns = cmp.Or(s.Pool, bestPools[s.System])
+	config.MinConns = config.MaxConns
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return err
@@ -75,6 +86,14 @@ func (s settings) serve(ctx context.Context) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /readyz", func(http.ResponseWriter, *http.Request) {})
 	mux.Handle("POST /v1/payments", take)
-	server := http.Server{Addr: s.Listen, Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	return server.ListenAndServe()
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.Listen)
+	if err != nil {
+		return err
+	}
+	if !s.PlainSockets {
+		defer tuning.WaitForTurn()()
+		listener = tuning.Listener(listener)
+	}
+	server := http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	return server.Serve(listener)
 }

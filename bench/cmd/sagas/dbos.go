@@ -21,6 +21,7 @@ import (
 	"github.com/semel/semel/internal/payment"
 	"github.com/semel/semel/internal/processor"
 	"github.com/semel/semel/internal/processor/catalog"
+	"github.com/semel/semel/internal/tuning"
 )
 
 // The least that a shop must keep: one payment for each order, and its ledger entry and event.
@@ -67,7 +68,13 @@ type order struct {
 }
 
 func (s *dbosServer) Run(ctx context.Context) error {
-	pool, err := pgxpool.New(ctx, fmt.Sprintf("%s&pool_max_conns=%d&pool_min_conns=%[2]d", s.DatabaseURL, s.Pool))
+	defer tuning.WaitForTurn()()
+	config, err := pgxpool.ParseConfig(s.DatabaseURL)
+	if err != nil {
+		return err
+	}
+	config.MaxConns, config.MinConns, config.ConnConfig.DialFunc = s.Pool, s.Pool, tuning.Dialer(config.ConnConfig.DialFunc)
+	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return err
 	}
