@@ -7,14 +7,13 @@ import (
 	"cmp"
 	"context"
 	_ "embed"
+	"net"
 	"net/http"
 	"runtime/debug"
 	"time"
 
 	"github.com/alecthomas/kong"
 	"github.com/jackc/pgx/v5/pgxpool"
-
-	"net"
 
 	"github.com/semel/semel/internal/processor"
 	"github.com/semel/semel/internal/processor/catalog"

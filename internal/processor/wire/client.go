@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-
 	"github.com/valyala/fasthttp"
 
 	"github.com/semel/semel/internal/payment"
