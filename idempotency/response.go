@@ -77,12 +77,7 @@ func (r *Response) UnmarshalBinary(data []byte) error {
 
 // Seal encrypts r for a store, bound to its key.
 func (r Response) Seal(ring *keyring.Ring, id Digest) []byte {
-	return r.AppendSealed(make([]byte, 0, len(r.Body)+192), ring, &id)
-}
-
-// AppendSealed appends what Seal returns.
-func (r Response) AppendSealed(to []byte, ring *keyring.Ring, id *Digest) []byte {
-	return ring.AppendSealed(to, id[:], func(plain []byte) []byte {
+	return ring.AppendSealed(make([]byte, 0, len(r.Body)+192), id[:], func(plain []byte) []byte {
 		plain, _ = r.AppendBinary(plain)
 		return plain
 	})

@@ -87,10 +87,9 @@ func (s *Store) encode(change *Change) *encoded {
 		e.add(claimRows, key, key, e.newRow().uuid(key).uuid(claim.Key.Fingerprint).uuid(claim.OperationID).
 			int4(pgstore.RetentionSeconds(claim.Key.Retention)).bytes(pgtype.ByteaOID, sealed))
 	}
-	for i := range change.Answers {
-		answer := &change.Answers[i]
+	for _, answer := range change.Answers {
 		e.add(answerRows, id.ID(answer.Key), id.ID{}, e.newRow().uuid(answer.Key).uuid(answer.OperationID).
-			appended(pgtype.ByteaOID, func(to []byte) []byte { return answer.Response.AppendSealed(to, s.Ring, &answer.Key) }))
+			bytes(pgtype.ByteaOID, s.Keys.Seal(answer.Key, answer.Response)))
 	}
 	if change.Payment != nil {
 		s.encodePayment(e, change.Payment)

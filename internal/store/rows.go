@@ -53,15 +53,6 @@ func (r row) bytes(oid uint32, b []byte) row {
 	return append(r.field(oid, len(b)), b...)
 }
 
-// appended writes a field whose content is added by a function.
-func (r row) appended(oid uint32, add func([]byte) []byte) row {
-	r = r.field(oid, 0)
-	start := len(r)
-	r = add(r)
-	binary.BigEndian.PutUint32(r[start-4:], uint32(len(r)-start))
-	return r
-}
-
 // The methods below write null for a zero value.
 
 func (r row) optionalInt4(n int32) row {
