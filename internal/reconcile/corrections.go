@@ -86,12 +86,17 @@ func (im *importer) inheritLine(r, earlier *row, updates *pgx.Batch) {
 	if r.past.Posted != nil {
 		im.standing[r.key] = true
 	}
-	updates.Queue("UPDATE semel.statement_lines SET state = 'differs', posted = $2 WHERE key = $1", optionalID(r.key), r.past.Posted)
+	r.storeAsDiffering(updates)
 	if r.Kind == statement.Payout {
 		updates.Queue("UPDATE semel.payouts SET amount = $4, currency = $5 WHERE (merchant, name, line) = ($1, $2, $3) AND NOT implied",
 			im.merchant.Number, earlier.Payout, optionalID(r.key), -r.Gross, r.Currency)
 	}
 	im.leaveBatch(*earlier, r.Format)
+}
+
+// storeAsDiffering leaves a stored line to be judged again, against what the books have for it.
+func (r *row) storeAsDiffering(updates *pgx.Batch) {
+	updates.Queue("UPDATE semel.statement_lines SET state = 'differs', posted = $2 WHERE key = $1", optionalID(r.key), r.past.Posted)
 }
 
 func (im *importer) leaveBatch(r row, format statement.Format) {

@@ -74,7 +74,7 @@ func (im *importer) holdBack(own, earlier *row, updates *pgx.Batch) {
 	im.count(own, -1)
 	own.verdict.State, own.past.Posted = match.Differs, match.AppendPostings([]match.Posting{}, &earlier.Line, earlier.verdict.State)
 	im.count(own, 1)
-	updates.Queue("UPDATE semel.statement_lines SET state = 'differs', posted = $2 WHERE key = $1", optionalID(own.key), own.past.Posted)
+	own.storeAsDiffering(updates)
 	if own.Kind != statement.Payout {
 		return
 	}
