@@ -174,18 +174,34 @@ func (e *Engine) Recheck(ctx context.Context, p *payment.Payment, by store.Actor
 		e.store.Note(p.Merchant, audit)
 	}
 	lookUp, err := noticeAsJob(ctx, p.Merchant, storedNotice{p.Processor, processor.Notice{ID: "recheck", Hint: true, Evidence: payment.Evidence{Reference: p.Reference()}}})
-	if err == nil {
-		// It takes the place of an earlier one, which may have asked too soon or be waiting to try again.
-		err = e.queue(ctx, p.Merchant, lookUp.Later(0))
+	if err != nil {
+		return nil, false, err
 	}
-	for deadline := time.Now().Add(wait); err == nil && !settled && time.Now().Before(deadline) && backoff.Sleep(ctx, recheckPause); {
-		var waiting bool
-		if waiting, err = e.store.HasJob(ctx, lookUp.ID); err == nil {
-			rechecked, err = e.store.Payment(ctx, p.Merchant, p.ID)
+	// It takes the place of an earlier one, which may have asked too soon or be waiting to try again.
+	if err := e.queue(ctx, p.Merchant, lookUp.Later(0)); err != nil {
+		return nil, false, err
+	}
+	return e.awaitLookUp(ctx, rechecked, lookUp.ID, wait)
+}
+
+// awaitLookUp waits until a look-up's job has left the outbox, and then until its payment is decided.
+func (e *Engine) awaitLookUp(ctx context.Context, p *payment.Payment, job id.ID, wait time.Duration) (_ *payment.Payment, settled bool, _ error) {
+	for deadline := time.Now().Add(wait); time.Now().Before(deadline) && backoff.Sleep(ctx, recheckPause); {
+		waiting, err := e.store.HasJob(ctx, job)
+		if err != nil {
+			return nil, false, err
 		}
-		settled = err == nil && !waiting && rechecked.Undecided() < 0
+		if waiting {
+			continue
+		}
+		if p, err = e.store.Payment(ctx, p.Merchant, p.ID); err != nil {
+			return nil, false, err
+		}
+		if p.Undecided() < 0 {
+			return p, true, nil
+		}
 	}
-	return rechecked, settled, err
+	return p, false, nil
 }
 
 // Resolution is an operator's finding about a payment's undecided operation.
