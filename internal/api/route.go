@@ -159,8 +159,6 @@ func (c *call) conclude(answer reply, err error) idempotency.Response {
 func (s *Server) operation(r *route) huma.Operation {
 	op := huma.Operation{
 		OperationID: r.id, Method: r.method, Path: r.path, Tags: []string{r.tag}, Summary: r.summary, Description: r.detail,
-		// The middleware has read and bounded the body.
-		MaxBodyBytes: -1, BodyReadTimeout: -1,
 	}
 	if r.method == http.MethodPost {
 		op.Parameters = []*huma.Param{{
